@@ -1,0 +1,140 @@
+"""Write a tensor, pass it through one collective, and read the result."""
+
+import numpy as np
+
+from benchmarks.frame import (
+    BOTH_MPIS,
+    EVERY_MPI,
+    RANKS,
+    SIZES,
+    Benchmark,
+    Contestant,
+    Trial,
+    noise,
+    place,
+    require_close,
+)
+
+# From every rank's input, one rank's result. The tensor is (ranks, ranks, n), so MPI has nothing to pack.
+EXPECTED = {
+    "all_reduce": lambda inputs, rank: sum(inputs),
+    "reduce_scatter": lambda inputs, rank: sum(x[rank : rank + 1] for x in inputs),
+    "all_gather": lambda inputs, rank: np.concatenate(inputs),
+    "all_to_all": lambda inputs, rank: np.concatenate([x[:, rank : rank + 1] for x in inputs]),
+}
+
+
+def whole_shape(nbytes):
+    return RANKS, RANKS, nbytes // 4 // RANKS**2
+
+
+def cycle(kind, source, exchange, **rest):
+    def step(i):
+        source.fill(i % 1024)
+        return exchange().max()
+
+    def check():
+        rank, ranks = place()
+        for first_seed in 0, ranks:
+            inputs = [noise(source.shape, first_seed + r) for r in range(ranks)]
+            source[...] = inputs[rank]
+            require_close(exchange(), EXPECTED[kind](inputs, rank))
+
+    return Trial(step, check, **rest)
+
+
+def record(kind, nbytes, donate=False):
+    import boxing as bx
+
+    before, after = {
+        "all_reduce": (bx.P(), bx.B),
+        "reduce_scatter": (bx.P(), bx.S(0)),
+        "all_gather": (bx.S(0), bx.B),
+        "all_to_all": (bx.S(0), bx.S(1)),
+    }[kind]
+    mesh, g = bx.Mesh(x=RANKS), bx.Graph()
+    x = g.input("x", whole_shape(nbytes), "float32", mesh.layout(before), donate=donate)
+    g.output("y", x, mesh.layout(after))
+    return g
+
+
+def with_boxing(kind, nbytes, donate=False):
+    import boxing as bx
+
+    exe = bx.compile(record(kind, nbytes, donate)).load()
+
+    def exchange():
+        exe.run()
+        return exe.outputs["y"]
+
+    return cycle(kind, exe.inputs["x"], exchange, close=exe.close)
+
+
+def with_mpi4py(kind, nbytes, in_place=False, persistent=False):
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    whole = np.zeros(whole_shape(nbytes), np.float32)
+    if kind == "all_reduce":
+        name, source = "Allreduce", whole
+        received = result = whole if in_place else whole.copy()
+    elif kind == "reduce_scatter":
+        name, source = "Reduce_scatter_block", whole
+        received = whole if in_place else whole[:1].copy()
+        result = received[:1]
+    elif kind == "all_gather":
+        name, received, result = "Allgather", whole, whole
+        source = whole[comm.rank : comm.rank + 1] if in_place else whole[:1].copy()
+    else:
+        name, source = "Alltoall", whole[:1]
+        received = source if in_place else source.copy()
+        result = received.reshape(RANKS, 1, -1)
+    sent, received = MPI.IN_PLACE if in_place else [source, MPI.FLOAT], [received, MPI.FLOAT]
+
+    if persistent:
+        request = getattr(comm, f"{name}_init")(sent, received)
+
+        def restart():
+            request.Start()
+            request.Wait()
+            return result
+
+        return cycle(kind, source, restart, close=request.Free)
+
+    collective = getattr(comm, name)
+
+    def exchange():
+        collective(sent, received)
+        return result
+
+    return cycle(kind, source, exchange)
+
+
+def cases(*sizes):
+    return {f"{kind}-{size}": {"kind": kind, "nbytes": SIZES[size]} for size in sizes for kind in EXPECTED}
+
+
+CONTESTANTS = [
+    # Donating the input is boxing's IN_PLACE.
+    Contestant("boxing", with_boxing, BOTH_MPIS, {"kept": {}, "donated": {"donate": True}}),
+    Contestant(
+        "mpi4py",
+        with_mpi4py,
+        EVERY_MPI,
+        {"two-buffers": {}, "in-place": {"in_place": True}, "persistent": {"persistent": True}},
+    ),
+]
+
+BENCHMARKS = [
+    Benchmark(
+        "exchange",
+        "write, exchange, read",
+        cases("256KiB", "4MiB", "64MiB"),
+        CONTESTANTS,
+        targets={"mpi4py": 0.95},
+        mean_targets={"mpi4py": 1.5},
+    ),
+    Benchmark(
+        "latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1 / 1.5}
+    ),
+]
