@@ -71,13 +71,14 @@ def with_fbgemm(**case):
 
 SHAPES = {
     "300k": {"ids": 300_000, "features": 2048, "batch": 1, "buckets": 16},
+    "300k-short": {"ids": 300_000, "features": 2048, "batch": 32, "buckets": 16},
     "2.5M": {"ids": 2_500_000, "features": 26, "batch": 4096, "buckets": 4},
 }
 
 BENCHMARKS = [
     Benchmark(
         "bucketize",
-        "300,000 ids of 2,048 features in 16 buckets, and 2.5 million of 26 features in 4",
+        "300,000 ids of 2,048 features (long or short bags) to 16 buckets; 2.5 million of 26 to 4",
         {
             f"{name}-{boundaries}": shape | {"boundaries": boundaries}
             for name, shape in SHAPES.items()
