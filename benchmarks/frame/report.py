@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.frame.environments import RANKS
 
-ROW = "{:24} {:14} {:>9} {:>7}  {:21} {:14} {}"
+ROW = "{:26} {:14} {:>9} {:>7}  {:21} {:14} {}"
 
 
 def machine():

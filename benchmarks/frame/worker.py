@@ -51,10 +51,9 @@ def serve():
         while True:
             try:
                 method, *arguments = driver.recv()
-            except EOFError:
-                return
-            try:
                 driver.send((None, getattr(worker, method)(*arguments)))
+            except (EOFError, ConnectionError):
+                return
             except Exception:
                 driver.send((traceback.format_exc(), None))
 
