@@ -1,0 +1,98 @@
+"""A tensor's shape and dtype, and the checks on those that users write."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from boxing.errors import DTypeError, LayoutError, LimitError, ShapeError
+from boxing.layouts import Layout
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+MAX_ELEMENTS = 2**48
+MAX_DIMS = 32
+
+
+class Spec(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def is_half(dtype: DType) -> bool:
+    return bool(dtype == BFLOAT16 or dtype == np.float16)
+
+
+def is_inexact(dtype: DType) -> bool:
+    return bool(dtype.kind in "fc" or dtype == BFLOAT16)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which sums and products of `dtype` are formed."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def as_dtype(dtype: Any) -> DType:
+    """A numeric or bool dtype, in this machine's byte order."""
+    try:
+        found: DType = np.dtype(dtype)
+    except TypeError:
+        raise DTypeError(
+            f'{dtype!r} is not a dtype. Use a NumPy dtype or its name, such as "float32".'
+        ) from None
+    if found == BFLOAT16:
+        return BFLOAT16
+    if found.kind not in "biufc":
+        raise DTypeError(
+            f"dtype {found} is not supported. Use bool, an integer, float or complex, or bfloat16."
+        )
+    return np.dtype(found.name)
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    except TypeError:
+        raise ShapeError(f"{shape!r} is not a shape. Give a tuple of integers.") from None
+    if any(length < 0 for length in lengths):
+        raise ShapeError(f"the shape {lengths} has a negative length. Give every length, 0 or more.")
+    return within_limits(lengths)
+
+
+def within_limits(shape: Shape) -> Shape:
+    if len(shape) > MAX_DIMS or math.prod(max(length, 1) for length in shape) > MAX_ELEMENTS:
+        raise LimitError(
+            f"the shape {shape} is past the limit of {MAX_DIMS} dims and {MAX_ELEMENTS:,} elements. "
+            "Use a smaller tensor."
+        )
+    return shape
+
+
+def fitted(layout: object, spec: Spec, what: str = "the tensor") -> Layout:
+    """The canonical form of a layout that the user gave for a tensor."""
+    if not isinstance(layout, Layout):
+        raise LayoutError(
+            f"the layout of {what} is {layout!r}, which is not a layout. "
+            "Make one with mesh.layout(...) or mesh.spec(...)."
+        )
+    if any(reduction == "avg" for _, reduction in layout.partial) and not is_inexact(spec.dtype):
+        raise LayoutError(
+            f'{what} is {spec.dtype}, which can\'t hold an average, but its layout has P("avg"). '
+            "Use a float dtype, or P()."
+        )
+    return layout.fit(spec.shape, what)

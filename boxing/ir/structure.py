@@ -1,0 +1,104 @@
+"""The ops that the compiler itself gives meaning to: a program's edges, constants and boxings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from boxing.ir.literal import Literal
+from boxing.ir.op import Array, Op, Shard
+from boxing.ir.rule import Rule
+from boxing.ir.spec import Spec
+from boxing.layouts import Layout, box_slices
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    key: str
+    spec: Spec = field(repr=False)
+    layout: Layout = field(repr=False)
+    donate: bool = False
+
+    def infer(self) -> Spec:
+        return self.spec
+
+
+@dataclass(frozen=True)
+class Variable(Input):
+    """An input that stays in place between runs."""
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    """Its kernel runs once, at load."""
+
+    value: Literal
+
+    def infer(self) -> Spec:
+        return Spec(self.value.array.shape, self.value.array.dtype)
+
+    def rule(self) -> Rule:
+        return Rule([], [range(self.value.array.ndim)])
+
+    def kernel(self, shard: Shard, out: Array) -> None:
+        out[...] = self.value.array[box_slices(shard.results[0])]
+
+
+@dataclass(frozen=True)
+class Sink(Op):
+    """Takes one value out of the program, in `layout`. None leaves the layout to the compiler."""
+
+    key: str
+    layout: Layout | None = field(repr=False)
+
+    def infer(self, arg: Spec) -> Sequence[Spec]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Output(Sink):
+    pass
+
+
+@dataclass(frozen=True)
+class Assign(Sink):
+    pass
+
+
+@dataclass(frozen=True)
+class Check(Output):
+    """A hidden output. After each run, every rank that holds it calls `verdict` on its shard, which may raise."""
+
+    verdict: Callable[[Array], None]
+
+
+@dataclass(frozen=True)
+class To(Op):
+    """A boxing as the user wrote it. Passes may move or drop it unless it is `pinned`."""
+
+    layout: Layout
+    pinned: bool = False
+
+    def infer(self, arg: Spec) -> Spec:
+        return arg
+
+    def gradient(self, grad: Any, result: Any, arg: Any) -> Sequence[Any]:
+        return [grad]
+
+
+class Cause(NamedTuple):
+    """Why a boxing is in the plan."""
+
+    sources: tuple[str, ...]
+    """The `file:line` of each boxing or op that it serves; `why` is about the first."""
+    why: str
+    asked: bool
+    """Whether a boxing call or an output layout asked for it."""
+
+
+@dataclass(frozen=True)
+class Boxing(Op):
+    """Takes a value to its result's layout, by a route not yet chosen."""
+
+    cause: Cause = field(repr=False)

@@ -1,0 +1,64 @@
+"""The four named collectives: boxings along some mesh axes that leave the others as they are."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from boxing.errors import BoundsError, LayoutError, warn
+from boxing.layouts import Layout
+from boxing.recording.tape import tape_of
+from boxing.recording.tensor import Tensor
+
+AxisNames = str | Sequence[str]
+
+
+def all_reduce(t: Tensor, axes: AxisNames) -> Tensor:
+    """Do the reduction pending along these mesh axes, and leave the result on all their ranks."""
+    return t.to(_cleared(t, axes, "all_reduce", reducing=True)[0])
+
+
+def all_gather(t: Tensor, axes: AxisNames) -> Tensor:
+    """Undo the split along these mesh axes."""
+    return t.to(_cleared(t, axes, "all_gather", reducing=False)[0])
+
+
+def reduce_scatter(t: Tensor, axes: AxisNames, dim: int) -> Tensor:
+    """Do the reduction pending along these mesh axes, and split `dim` of the result along them."""
+    return _split(t, *_cleared(t, axes, "reduce_scatter", reducing=True), dim)
+
+
+def all_to_all(t: Tensor, axes: AxisNames, dim: int) -> Tensor:
+    """Make these mesh axes split `dim` instead of what they split now."""
+    return _split(t, *_cleared(t, axes, "all_to_all", reducing=False), dim)
+
+
+def _cleared(t: Tensor, names: AxisNames, call: str, reducing: bool) -> tuple[Layout, tuple[int, ...]]:
+    """The tensor's layout with B along the named axes, and those axes."""
+    layout = tape_of([t]).written_layout(t.value)
+    if layout is None:
+        raise LayoutError(f"{call} got a tensor made of constants, which is on no mesh yet. Use .to(layout).")
+    mesh = layout.mesh
+    axes = mesh.axes(names)
+    if len(set(axes)) != len(axes):
+        raise LayoutError(f"{call} names a mesh axis twice in {names}. Name each once.")
+    idle = [mesh.names[axis] for axis in axes if axis not in layout.partial_axes and mesh.shape[axis] > 1]
+    if reducing and idle:
+        warn(
+            f"{call} over {', '.join(idle)}: the tensor is {layout} and has no reduction pending there, so its "
+            "value stays as it is, where MPI would add up the ranks' arrays. If they are addends, declare them P()."
+        )
+    return layout.unsplit(axes).without_partial(axes), axes
+
+
+def _split(t: Tensor, layout: Layout, axes: tuple[int, ...], dim: int) -> Tensor:
+    if not -t.ndim <= operator.index(dim) < t.ndim:
+        raise BoundsError(
+            f"the tensor is {t.shape}, so it has no dim {dim} to split. Choose one that it has."
+        )
+    dim %= t.ndim
+    outer = layout.split_of(dim)
+    if outer and not outer.pieces:
+        # Two axes on one dim nest in mesh order, as in mesh.layout.
+        layout, axes = layout.unsplit(outer.axes), tuple(sorted(outer.axes + axes))
+    return t.to(layout.split_further(dim, axes, t.shape[dim]))

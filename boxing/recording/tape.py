@@ -1,0 +1,80 @@
+"""Appending nodes to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import GraphError, user_line
+from boxing.ir import Array, Literal, Node, Op, Value
+from boxing.ir.op import result_specs
+from boxing.ir.spec import as_dtype, within_limits
+from boxing.ir.structure import Check, Constant, Input, To
+from boxing.ir.written import extend_written
+from boxing.layouts import Layout
+from boxing.recording.tensor import Tensor
+
+
+class Tape:
+    """The nodes of one graph, in the order written."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.source_override: str | None = None
+        """While set, new nodes take this line, as a gradient's take their forward op's."""
+        self._written: dict[Value, Layout | None] = {}
+        self._written_count = 0
+
+    def record(self, op: Op, args: Sequence[Any] = ()) -> tuple[Tensor, ...]:
+        values = tuple([self.tensor(arg).value for arg in args])
+        label = op.key if isinstance(op, Input) else values[0].label if isinstance(op, To) else op.name
+        results = tuple([Value(spec, label) for spec in result_specs(op, [value.spec for value in values])])
+        for result in results:
+            within_limits(result.shape)
+        node = Node(op, values, results, self.source_override or user_line())
+        self.nodes.append(node)
+        return tuple([Tensor(self, result, op) for result in results])
+
+    def tensor(self, value: Any, dtype: Any = None) -> Tensor:
+        """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
+        if not isinstance(value, Tensor):
+            array = np.asarray(value, dtype)
+            return self.record(Constant(Literal(array, as_dtype(array.dtype))))[0]
+        if value.tape is not self:
+            raise GraphError(
+                "these tensors belong to two different graphs. Record them in one bx.Graph, or make one "
+                "graph's output the other's input."
+            )
+        return value
+
+    def check(self, tensor: Tensor, verdict: Callable[[Array], None], layout: Layout | None = None) -> None:
+        """After each run, call `verdict` on each rank's shard of `tensor`, so that it can raise."""
+        self.record(Check(f" check {len(self.nodes)}", layout, verdict), [tensor])
+
+    def written_layout(self, value: Value) -> Layout | None:
+        for node in self.nodes[self._written_count :]:
+            extend_written(self._written, node)
+            self._written_count += 1
+        return self._written[value]
+
+
+def tape_of(operands: Iterable[Any]) -> Tape:
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand.tape
+    raise GraphError(
+        "none of the arguments is a lazy tensor. Pass a tensor of a bx.Graph, such as g.input(...)."
+    )
+
+
+def apply_all(op: Op, *args: Any) -> tuple[Tensor, ...]:
+    """Record an op with several results."""
+    return tape_of(args).record(op, args)
+
+
+def apply(op: Op, *args: Any) -> Tensor:
+    """Record an op with one result. Arguments that are not tensors become constants."""
+    (result,) = apply_all(op, *args)
+    return result
