@@ -102,7 +102,5 @@ def _dtype_beside(value: Any, spec: Spec) -> np.dtype[Any]:
 def _check_fits(shape: tuple[int, ...], dtype: np.dtype[Any], spec: Spec, what: str) -> None:
     if shape != spec.shape:
         raise ShapeError(f"{what} is {shape}, but the variable is {spec.shape}. Make the shapes equal.")
-    if not np.can_cast(dtype, spec.dtype, "same_kind") and not (
-        dtype.kind in "iu" and spec.dtype.kind in "iu"
-    ):
+    if not np.can_cast(dtype, spec.dtype, "same_kind") and not (dtype.kind in "iu" and spec.dtype.kind in "iu"):
         raise DTypeError(f"{what} is {dtype}, but the variable is {spec.dtype}. Convert it with .astype.")

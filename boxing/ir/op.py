@@ -137,9 +137,7 @@ class Op:
         """See `strategies_from_rule`. Layouts that an override returns must be fitted to their shapes."""
         return strategies_from_rule(self.rule(*args), args, result_specs(self, args), given, wish)
 
-    def expand(
-        self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]
-    ) -> Sequence[Value] | None:
+    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
         """Results in `layouts` from several steps with communication between them, or None to use the kernel."""
         return None
 

@@ -52,15 +52,11 @@ def as_dtype(dtype: Any) -> DType:
     try:
         found: DType = np.dtype(dtype)
     except TypeError:
-        raise DTypeError(
-            f'{dtype!r} is not a dtype. Use a NumPy dtype or its name, such as "float32".'
-        ) from None
+        raise DTypeError(f'{dtype!r} is not a dtype. Use a NumPy dtype or its name, such as "float32".') from None
     if found == BFLOAT16:
         return BFLOAT16
     if found.kind not in "biufc":
-        raise DTypeError(
-            f"dtype {found} is not supported. Use bool, an integer, float or complex, or bfloat16."
-        )
+        raise DTypeError(f"dtype {found} is not supported. Use bool, an integer, float or complex, or bfloat16.")
     return np.dtype(found.name)
 
 

@@ -143,9 +143,7 @@ class _Search:
                 if axis not in used
             )
             taken = {offer.factor: offer for offer in assignment}
-            homes = [
-                f for f in self.passed if f in map(factor_of, labels) and not (f in taken and taken[f].pieces)
-            ]
+            homes = [f for f in self.passed if f in map(factor_of, labels) and not (f in taken and taken[f].pieces)]
             if displaced and homes:
                 home = max(homes, key=self.lengths.__getitem__)
                 axes = (taken[home].axes if home in taken else ()) + displaced
@@ -155,9 +153,7 @@ class _Search:
     def build(self, assignment: _Assignment) -> Iterator[Strategy]:
         """With each choice of which pending reductions pass through the op."""
         rule, used = self.rule, _axes_of(assignment)
-        made = {
-            axis: rule.reduced[o.factor] for o in assignment if o.factor in rule.reduced for axis in o.axes
-        }
+        made = {axis: rule.reduced[o.factor] for o in assignment if o.factor in rule.reduced for axis in o.axes}
         groups = [group for group in rule.linear if self._keeps_pending(group)]
         for order in [*([first, *groups] for first in groups), []]:
             pending = dict(made)
@@ -181,9 +177,7 @@ class _Search:
             return False
         return self.rule.moves_only or not (dtype.kind == "b" or is_half(dtype))
 
-    def _layout(
-        self, labels: Sequence[Label], spec: Spec, pending: dict[int, str], assignment: _Assignment
-    ) -> Layout:
+    def _layout(self, labels: Sequence[Label], spec: Spec, pending: dict[int, str], assignment: _Assignment) -> Layout:
         splits = []
         for factor, axes, pieces in assignment:
             for dim, label in enumerate(labels):

@@ -31,9 +31,7 @@ def nearest_strategy(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None,
                 elements = lacking(source, target, spec.shape) + _reduction_elements(source, reduced, spec)
                 total += elements * spec.dtype.itemsize
         for spec, layout in zip(result_specs(op, args), strategy.results):
-            total += (
-                _reduction_elements(layout, set(layout.partial_axes) - carried, spec) * spec.dtype.itemsize
-            )
+            total += _reduction_elements(layout, set(layout.partial_axes) - carried, spec) * spec.dtype.itemsize
         return total
 
     choices = strategies_of(op, args, given)

@@ -30,9 +30,7 @@ class Mesh:
         self.shape = tuple(map(int, axes.values()))
         self.size = math.prod(self.shape)
         if self.size > MAX_RANKS:
-            raise LimitError(
-                f"this mesh has {self.size:,} ranks, and the limit is {MAX_RANKS:,}. Use smaller axes."
-            )
+            raise LimitError(f"this mesh has {self.size:,} ranks, and the limit is {MAX_RANKS:,}. Use smaller axes.")
         self.ranks_were_chosen = ranks is not None
         self.ranks = tuple(range(self.size)) if ranks is None else self._checked(ranks)
         self._hash = hash((self.names, self.shape, self.ranks))
@@ -41,18 +39,14 @@ class Mesh:
         try:
             chosen = tuple(map(operator.index, np.ravel(list(ranks))))
         except (TypeError, ValueError):
-            raise LayoutError(
-                f"ranks={ranks!r} is not a list of integers. Write it as ranks=[3, 1]."
-            ) from None
+            raise LayoutError(f"ranks={ranks!r} is not a list of integers. Write it as ranks=[3, 1].") from None
         if len(chosen) != self.size or len(set(chosen)) != self.size or min(chosen) < 0:
             raise LayoutError(
                 f"a mesh of shape {self.shape} needs {self.size} different ranks, none negative, "
                 f"but got {list(chosen)}. Change the ranks or the axis sizes."
             )
         if max(chosen) >= MAX_RANKS:
-            raise LimitError(
-                f"rank {max(chosen):,} is past the limit of {MAX_RANKS:,} ranks. Use lower ranks."
-            )
+            raise LimitError(f"rank {max(chosen):,} is past the limit of {MAX_RANKS:,} ranks. Use lower ranks.")
         return chosen
 
     def layout(self, /, *positional: Placement, **named: Placement) -> Layout:
@@ -71,9 +65,7 @@ class Mesh:
             elif isinstance(placement, Partial):
                 partial.append((axis, placement.reduction))
             elif not isinstance(placement, Broadcast):
-                raise LayoutError(
-                    f"{self.names[axis]}={placement!r} is not a placement. Use S(dim), B or P()."
-                )
+                raise LayoutError(f"{self.names[axis]}={placement!r} is not a placement. Use S(dim), B or P().")
         if not commute(reduction for _, reduction in partial):
             raise LayoutError(
                 f"the reductions {[reduction for _, reduction in partial]} don't commute, so they can't share "
@@ -134,9 +126,7 @@ class Mesh:
         """The row-major coordinate along `axes` of a position, or of an array of them."""
         index = position * 0
         for axis in axes:
-            index = (
-                index * self.shape[axis] + position // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
-            )
+            index = index * self.shape[axis] + position // math.prod(self.shape[axis + 1 :]) % self.shape[axis]
         return index
 
     def groups(self, axes: Sequence[int]) -> tuple[tuple[int, ...], ...]:
@@ -184,9 +174,7 @@ class DimSplit(NamedTuple):
 class Layout:
     """How a tensor lies on a mesh. Make one with `mesh.layout` or `mesh.spec`."""
 
-    def __init__(
-        self, mesh: Mesh, splits: Iterable[DimSplit] = (), partial: Iterable[tuple[int, str]] = ()
-    ) -> None:
+    def __init__(self, mesh: Mesh, splits: Iterable[DimSplit] = (), partial: Iterable[tuple[int, str]] = ()) -> None:
         self.mesh = mesh
         self.splits = tuple(sorted(splits))
         self.partial = tuple(sorted(partial))
@@ -216,8 +204,7 @@ class Layout:
                 choices = " or ".join(f"S({d})" for d in range(len(shape)))
                 remedy = f"Use {choices}, or leave" if choices else "Leave"
                 raise LayoutError(
-                    f"{what} is {shape}, but {name}=S({dim}) splits dim {dim}.\n"
-                    f"{remedy} {name} out to broadcast it."
+                    f"{what} is {shape}, but {name}=S({dim}) splits dim {dim}.\n{remedy} {name} out to broadcast it."
                 )
             if pieces and (total := max(stop for _, stop in pieces)) != shape[dim]:
                 raise LayoutError(
@@ -309,9 +296,7 @@ def canonical(layout: Layout, shape: tuple[int, ...]) -> Layout:
             continue
         if dim in by_dim:
             if pieces or by_dim[dim].pieces:
-                raise LayoutError(
-                    f"{layout} names dim {dim} in two ways, with sizes. Write S({dim}) for both."
-                )
+                raise LayoutError(f"{layout} names dim {dim} in two ways, with sizes. Write S({dim}) for both.")
             axes = tuple(sorted(axes + by_dim[dim].axes))
         if pieces and pieces == even_pieces(shape[dim], mesh.sizes(axes)):
             pieces = None

@@ -34,9 +34,7 @@ class Split:
                 "Write S(0) or S(0, sizes=[3, 5])."
             ) from None
         if self.sizes is not None and any(size < 0 for size in self.sizes):
-            raise LayoutError(
-                f"the sizes {list(self.sizes)} include a negative one. Use 0 for an empty shard."
-            )
+            raise LayoutError(f"the sizes {list(self.sizes)} include a negative one. Use 0 for an empty shard.")
 
     def __repr__(self) -> str:
         return f"S({self.dim})" if self.sizes is None else f"S({self.dim}, sizes={list(self.sizes)})"

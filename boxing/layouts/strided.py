@@ -47,9 +47,7 @@ class Strided(NamedTuple):
         return low, high + 1
 
     def transpose(self, order: Sequence[int]) -> Strided:
-        return Strided(
-            tuple(self.shape[d] for d in order), tuple(self.strides[d] for d in order), self.offset
-        )
+        return Strided(tuple(self.shape[d] for d in order), tuple(self.strides[d] for d in order), self.offset)
 
     def slice(self, index: Sequence[slice]) -> Strided:
         """One slice for each dim."""
@@ -68,9 +66,7 @@ class Strided(NamedTuple):
         if [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
             raise ValueError(f"{self} can't be seen as {shape} without a copy")
         long_strides = iter([stride for length, stride in zip(self.shape, self.strides) if length != 1])
-        return Strided(
-            shape, tuple(0 if length == 1 else next(long_strides) for length in shape), self.offset
-        )
+        return Strided(shape, tuple(0 if length == 1 else next(long_strides) for length in shape), self.offset)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Strided:
         kept = tuple(0 if length == 1 else stride for length, stride in zip(self.shape, self.strides))

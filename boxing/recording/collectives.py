@@ -53,9 +53,7 @@ def _cleared(t: Tensor, names: AxisNames, call: str, reducing: bool) -> tuple[La
 
 def _split(t: Tensor, layout: Layout, axes: tuple[int, ...], dim: int) -> Tensor:
     if not -t.ndim <= operator.index(dim) < t.ndim:
-        raise BoundsError(
-            f"the tensor is {t.shape}, so it has no dim {dim} to split. Choose one that it has."
-        )
+        raise BoundsError(f"the tensor is {t.shape}, so it has no dim {dim} to split. Choose one that it has.")
     dim %= t.ndim
     outer = layout.split_of(dim)
     if outer and not outer.pieces:

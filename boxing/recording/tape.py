@@ -64,9 +64,7 @@ def tape_of(operands: Iterable[Any]) -> Tape:
     for operand in operands:
         if isinstance(operand, Tensor):
             return operand.tape
-    raise GraphError(
-        "none of the arguments is a lazy tensor. Pass a tensor of a bx.Graph, such as g.input(...)."
-    )
+    raise GraphError("none of the arguments is a lazy tensor. Pass a tensor of a bx.Graph, such as g.input(...).")
 
 
 def apply_all(op: Op, *args: Any) -> tuple[Tensor, ...]:

@@ -1,0 +1,1 @@
+"""Plain data that the passes make and the runtime reads."""

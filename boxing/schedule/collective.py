@@ -1,0 +1,77 @@
+"""Communication in a routed program, described by layouts and not rank by rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from boxing.ir import Op, Spec
+from boxing.ir.structure import Cause
+from boxing.layouts import Layout, Mesh
+
+
+class Hop(NamedTuple):
+    """One tensor's part in a collective: from `source` to `target`, doing the reductions that `target` lacks."""
+
+    spec: Spec
+    source: Layout
+    target: Layout
+
+    @property
+    def reduced(self) -> tuple[tuple[int, str], ...]:
+        """The (axis, reduction) pairs of the source's mesh that are done on the way."""
+        return tuple(pending for pending in self.source.partial if pending not in self.target.partial)
+
+
+class Pattern(NamedTuple):
+    """What hops must have in common to travel in one collective."""
+
+    kind: str
+    mesh: Mesh
+    axes: tuple[int, ...]
+    """Each group is the ranks of `mesh` that differ only along these axes..."""
+    other_mesh: Mesh | None
+    """...unless the target is on another mesh: then the one group is the ranks of both."""
+    reduction: str | None
+    """sum, avg, max, min or prod. With sums and averages mixed it is avg."""
+    divisor: int
+    """The number of ranks that are averaged over, or 1."""
+    dtype: Any
+    """The members' dtype if they are reduced, else None."""
+
+    @property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        if self.other_mesh is None:
+            return self.mesh.groups(self.axes)
+        return (tuple(sorted({*self.mesh.ranks, *self.other_mesh.ranks})),)
+
+
+@dataclass(frozen=True)
+class Collective(Op):
+    """Takes each argument to its result's layout: member i is `Hop(args[i].spec, args[i].layout, results[i].layout)`.
+
+    The node starts the transfer. Until its `Wait`, the arguments must stay unchanged and the results are unfinished.
+    """
+
+    pattern: Pattern
+    causes: tuple[Cause, ...] = field(repr=False)
+    """One for each member."""
+    unfused: str = field(default="", repr=False)
+    """Why it did not join the collective before it."""
+
+    @property
+    def name(self) -> str:
+        return self.pattern.kind
+
+    def describe(self) -> str:
+        over = ",".join(self.pattern.mesh.names[axis] for axis in self.pattern.axes)
+        return f"{self.name}[{' '.join(filter(None, [over, self.pattern.reduction]))}]"
+
+
+@dataclass(frozen=True)
+class Wait(Op):
+    """Finishes the collective whose results are this node's arguments. It precedes every other use of them."""
+
+    def infer(self, *args: Spec) -> Sequence[Spec]:
+        return ()
