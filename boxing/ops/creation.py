@@ -2,10 +2,139 @@
 
 from __future__ import annotations
 
-from boxing.recording import Tape
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import ArgumentError, DTypeError
+from boxing.ir import Array, DType, Example, Literal, Op, Rule, Shard, Spec
+from boxing.ir.spec import accumulator, as_dtype, as_shape
+from boxing.layouts import Layout
+from boxing.ops.arguments import as_integer
+from boxing.ops.reshaping import expand_dims
+from boxing.ops.views import broadcast_to
+from boxing.recording import Tape, Tensor, implements
+
+
+@dataclass(frozen=True)
+class Arange(Op):
+    """Evenly spaced values, which NumPy works out from the first two."""
+
+    length: int
+    first: Literal
+    second: Literal
+
+    @property
+    def counts_from_zero(self) -> bool:
+        return bool(self.first.array == 0 and self.second.array == 1)
+
+    def infer(self) -> Spec:
+        return Spec((self.length,), self.first.array.dtype)
+
+    def rule(self) -> Rule:
+        return Rule([], [[0]])
+
+    def kernel(self, shard: Shard, out: Array) -> None:
+        ((start, stop),) = shard.results[0]
+        dtype = accumulator(out.dtype)
+        ends = np.array([self.first.array, self.second.array], dtype)
+        out[...] = np.arange(start, stop).astype(dtype, copy=False) * np.diff(ends) + ends[:1]
+        out[: max(2 - start, 0)] = ends[start:stop]
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        yield Example(
+            lambda x: x + arange(x.tape, 9, -5, -3, x.dtype),
+            [(5,)],
+            reference=lambda x: x + np.arange(9, -5, -3, x.dtype),
+        )
+
+
+def arange(tape: Tape, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    start, stop = (0, start) if stop is None else (start, stop)
+    if not all(isinstance(each, int | float | np.integer | np.floating) for each in (start, stop, step)):
+        raise DTypeError(
+            f"arange takes real numbers, not {start!r}, {stop!r} and {step!r}. "
+            "For a run-time start, write start + g.arange(n)."
+        )
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        raise ArgumentError(f"arange can't go from {start} to {stop} by {step}. Give finite numbers, and a step not 0.")
+    if dtype is None:
+        dtype = np.result_type(np.intp, *map(np.asarray, (start, stop, step)))
+    start, stop, step = (each.item() if isinstance(each, np.integer) else each for each in (start, stop, step))
+    (length,) = as_shape(max(math.ceil((stop - start) / step), 0))
+    if as_dtype(dtype).kind == "b":
+        raise DTypeError("arange can't count in bools. Use a numeric dtype.")
+    first, second = (Literal(np.array(each).astype(as_dtype(dtype))) for each in (start, start + step))
+    return tape.record(Arange(length, first, second))[0]
+
+
+def full(tape: Tape, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """A broadcast view of the value, which takes no memory."""
+    wanted: DType | None = None if dtype is None else as_dtype(dtype)
+    value = tape.tensor(fill_value, wanted)
+    return broadcast_to(value if wanted is None or value.dtype == wanted else value.astype(wanted), shape)
+
+
+def diagonal_numbers(tape: Tape, rows: int, columns: int, k: Any) -> tuple[Tensor, Tensor]:
+    """A column and a row that are equal, when broadcast, on diagonal `k`. The row is less below it."""
+    k = as_integer(k, "the diagonal")
+    return expand_dims(arange(tape, k, rows + k), 1), arange(tape, columns)
+
+
+def placed(tensor: Tensor, layout: Layout | None) -> Tensor:
+    return tensor if layout is None else tensor.to(layout)
 
 
 class Constructors:
-    """The methods of `bx.Graph` that make tensors."""
+    """The methods of `bx.Graph` that make tensors. With no `layout`, each is made where it is needed."""
 
     _tape: Tape
+
+    def constant(self, value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
+        """A copy of an array or a scalar."""
+        return self.full(np.shape(value), value, dtype, layout)
+
+    def full(self, shape: Any, fill_value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
+        """As `numpy.full`."""
+        return placed(full(self._tape, shape, fill_value, dtype), layout)
+
+    def zeros(self, shape: Any, dtype: Any = float, layout: Layout | None = None) -> Tensor:
+        """As `numpy.zeros`."""
+        return self.full(shape, 0.0, dtype, layout)
+
+    def ones(self, shape: Any, dtype: Any = float, layout: Layout | None = None) -> Tensor:
+        """As `numpy.ones`."""
+        return self.full(shape, 1.0, dtype, layout)
+
+    def arange(
+        self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, layout: Layout | None = None
+    ) -> Tensor:
+        """As `numpy.arange`."""
+        return placed(arange(self._tape, start, stop, step, dtype), layout)
+
+    def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = float, layout: Layout | None = None) -> Tensor:
+        """As `numpy.eye`."""
+        rows, columns = as_shape((N, N if M is None else M))
+        column, row = diagonal_numbers(self._tape, rows, columns, k)
+        return placed((column == row).astype(as_dtype(dtype)), layout)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Tensor:
+    return full(a.tape, a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Tensor:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def _ones_like(a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Tensor:
+    return full_like(a, 1, dtype, shape=shape)
