@@ -79,6 +79,8 @@ class To(Op):
 
     layout: Layout
     pinned: bool = False
+    merged: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The lines of other boxings that passes folded into this one."""
 
     def infer(self, arg: Spec) -> Spec:
         return arg

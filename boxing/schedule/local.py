@@ -37,6 +37,8 @@ class Keep(Op):
         return Aliasing(keeps_contiguous=self.contiguous)
 
     def view(self, shard: Shard, arg: Strided) -> Strided:
+        if 0 in shard.shape:
+            return Strided.dense(shard.shape, arg.offset)
         return arg.slice(box_slices(shard.results[0], shard.args[0]))
 
     def kernel(self, shard: Shard, arg: Array, out: Array) -> None:

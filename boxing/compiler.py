@@ -1,0 +1,64 @@
+"""From a graph to a plan."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from boxing.errors import DTypeError, GraphError
+from boxing.graph import Graph
+from boxing.ir import Literal, Node, Program, Value
+from boxing.ir.program import ancestors
+from boxing.ir.structure import Assign, Input, Sink, To, Variable
+from boxing.passes.options import Options, parse_options
+from boxing.passes.pipeline import run_passes
+from boxing.plan import Plan
+from boxing.schedule.compiled import Compiled
+
+
+def compile(graph: Graph, **options: Any) -> Plan:
+    """Plan a graph's computation and communication. Needs no MPI, and leaves the graph as it was.
+
+    The options are optimize, disable, bucket_bytes, topology, memory_limit, implicit, reduce_avg
+    and reproducible.
+    """
+    if not isinstance(graph, Graph):
+        raise DTypeError(f"compile takes a bx.Graph, not {type(graph).__name__}. Record the work in one first.")
+    parsed, program = parse_options(options), graph._program
+    if not any(isinstance(node.op, Sink) for node in program):
+        raise GraphError("this graph has no outputs and assigns nothing. Name a result with g.output(name, tensor).")
+    meshes = [n.op.layout.mesh for n in program if isinstance(n.op, Input | To | Sink) and n.op.layout]
+    return Plan(
+        run_passes(program, parsed),
+        parsed,
+        initial={name: init for name, init in graph._initial.items() if isinstance(init, Literal)},
+        initializer=_initializer(program, graph._initial, parsed),
+        whole_job=bool(meshes) and not any(mesh.ranks_were_chosen for mesh in meshes),
+    )
+
+
+def _initializer(program: Program, initial: dict[str, Literal | Value], options: Options) -> Compiled | None:
+    """A program that assigns each variable with a lazy init. Where one init reads a variable, it reads its init."""
+    variables = {node.op.key: node for node in program if isinstance(node.op, Variable)}
+    lazy = {name: init for name, init in initial.items() if isinstance(init, Value)}
+    if not lazy:
+        return None
+    starts = {variables[name].results[0]: init for name, init in lazy.items()}
+    nodes: list[Node] = []
+    assigns = []
+    renamed: dict[Value, Value] = {}
+    for node in program:
+        nodes.append(node.reading(renamed))
+        if isinstance(node.op, Variable) and (start := starts.get(node.results[0])):
+            placed = renamed[node.results[0]] = Value(start.spec, node.op.key)
+            nodes.append(Node(To(node.op.layout), (renamed.get(start, start),), (placed,), node.source))
+            assigns.append(Node(Assign(node.op.key, node.op.layout), (placed,), (), node.source))
+    needed = ancestors((*nodes, *assigns), assigns)
+    for node in needed:
+        if isinstance(node.op, Input) and not (isinstance(node.op, Variable) and node.op.key in initial):
+            raise GraphError(
+                f'a variable\'s init depends on "{node.op.key}", which has no value when the plan is loaded. '
+                "Build the init from constants, g.random and variables that have an init.",
+                node.source,
+            )
+    initializing = (*(variables[name] for name in lazy), *needed)
+    return run_passes(initializing, Options(reproducible=options.reproducible)).compiled

@@ -1,0 +1,107 @@
+"""A compiled plan: its figures, and the ways to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from boxing.ir import Literal, Node
+from boxing.passes.lowering import lower
+from boxing.passes.options import Options
+from boxing.passes.pipeline import Compilation
+from boxing.runtime import loading
+from boxing.schedule.collective import Collective
+from boxing.schedule.compiled import Compiled
+from boxing.schedule.costs import bytes_received
+
+if TYPE_CHECKING:
+    from boxing.runtime.array import Array
+    from boxing.runtime.executable import Executable
+
+
+class PlannedCollective:
+    """One communication step. If it runs in every row of a mesh, it has a group for each."""
+
+    def __init__(self, node: Node) -> None:
+        assert isinstance(node.op, Collective)
+        self._node, self._op = node, node.op
+
+    @property
+    def kind(self) -> str:
+        return self._op.pattern.kind
+
+    @property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        return self._op.pattern.groups
+
+    @property
+    def bytes_received(self) -> int:
+        """Payload that all ranks together take from other ranks."""
+        return bytes_received([self._node])
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The `file:line` of each boxing or op that it serves."""
+        return tuple(dict.fromkeys(source for cause in self._op.causes for source in cause.sources))
+
+    def __repr__(self) -> str:
+        return f"<{self._op.describe()} of {len(self._node.args)} tensors, {self.bytes_received:,} bytes>"
+
+
+class Plan:
+    """What `bx.compile` makes: one sequence of steps for all ranks."""
+
+    def __init__(
+        self,
+        compilation: Compilation,
+        options: Options,
+        initial: Mapping[str, Literal],
+        initializer: Compiled | None,
+        whole_job: bool,
+    ) -> None:
+        self._compilation, self._options = compilation, options
+        self._request = loading.LoadRequest(
+            compiled=compilation.compiled,
+            lower=lower,
+            initial=initial,
+            initializer=initializer,
+            peak_bytes=self.peak_bytes,
+            whole_job=whole_job,
+        )
+
+    @property
+    def collectives(self) -> list[PlannedCollective]:
+        """The communication steps, in the order in which they start."""
+        program = self._compilation.compiled.program
+        return [PlannedCollective(node) for node in program if isinstance(node.op, Collective)]
+
+    @cached_property
+    def bytes_received(self) -> int:
+        """Payload that all ranks together take from other ranks in one run."""
+        return bytes_received(self._compilation.compiled.program)
+
+    @property
+    def peak_bytes(self) -> int:
+        """The largest rank's buffers at their peak: inputs, variables, outputs and scratch."""
+        return self._compilation.memory.peak_bytes
+
+    def simulate(self, /, **values: Any) -> dict[str, Array]:
+        """One run of every rank in this process. Takes inputs and variables by name."""
+        return loading.simulate(self._request, values)
+
+    def load(
+        self,
+        comm: Any = None,
+        transport: str = "auto",
+        timeout: float = 600,
+        share: Executable | None = None,
+        *,
+        debug: bool = False,
+    ) -> Executable:
+        """Make the plan ready to run. Every rank of `comm`, by default the whole job, must call this.
+
+        `transport` is "auto", "shared", "mpi" or "simulate". `share` makes variables of the same
+        name one memory with another executable's. `debug` checks in each run that B inputs agree.
+        """
+        return loading.load(self._request, comm, transport, timeout, share, debug)

@@ -1,0 +1,1 @@
+"""Passes: pure functions from a valid program to a valid program."""

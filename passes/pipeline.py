@@ -1,0 +1,112 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from boxing.ir import Program
+from boxing.passes.as_written import choose_as_written, settle_outputs
+from boxing.passes.collapse_chains import collapse_chains
+from boxing.passes.dead_code import remove_dead_code
+from boxing.passes.fuse import fuse
+from boxing.passes.implicit import report_implicit
+from boxing.passes.infer_layouts import infer_layouts
+from boxing.passes.memory_limit import Economy, fit_memory
+from boxing.passes.options import Options
+from boxing.passes.ordering import just_in_time
+from boxing.passes.place import place
+from boxing.passes.regather import regather
+from boxing.passes.reorder import reorder, wait_at_once
+from boxing.passes.route import route
+from boxing.passes.share import share_repeats
+from boxing.passes.shrink_first import shrink_first
+from boxing.passes.storage import MemoryProfile, memory_profile
+from boxing.passes.verify import verify
+from boxing.schedule.compiled import Compiled
+from boxing.schedule.costs import Topology, bytes_received, communication_seconds
+
+Stages = dict[str, Program]
+"""The program after each pass that ran, in order."""
+
+
+class Compilation(NamedTuple):
+    compiled: Compiled
+    memory: MemoryProfile
+    baseline: Program
+    """Routed as `optimize=False` does it, for comparison."""
+    stages: Stages
+
+
+def run_passes(recorded: Program, options: Options) -> Compilation:
+    # The order of additions follows from the layouts, which must then not depend on the hosts.
+    topology = Topology() if options.reproducible else options.topology
+    stages = {"record": recorded}
+    written = settle_outputs(recorded)
+    if options.runs("dead_code"):
+        written = stages["dead_code"] = remove_dead_code(written)
+    placed = place(written, choose_as_written(written, reduce_at_once=True), topology, share=False)
+    routed = baseline = route(placed, topology)
+    if options.optimize:
+        stages |= _optimise_boxings(written, baseline, options, topology)
+        routed = stages["route"]
+    else:
+        stages |= {"place": placed, "route": routed}
+    report_implicit(written, routed, topology, options.implicit)
+
+    if options.runs("reorder"):
+        routed = just_in_time(routed)
+    economy = Economy(bucket_bytes=options.bucket_bytes)
+    if options.memory_limit is not None:
+
+        def attempt(economy: Economy) -> tuple[Program, MemoryProfile]:
+            compiled = _schedule(routed, economy, options, {})
+            return compiled.program, memory_profile(compiled)
+
+        economy = fit_memory(routed, options.memory_limit, options.bucket_bytes, options.runs("regather"), attempt)
+    compiled = _schedule(routed, economy, options, stages)
+    verify(compiled.program)
+    return Compilation(compiled, memory_profile(compiled), baseline, stages)
+
+
+def _optimise_boxings(written: Program, baseline: Program, options: Options, topology: Topology) -> Stages:
+    stages: Stages = {}
+    program = written
+    rewrites: dict[str, Callable[[Program], Program]] = {
+        "collapse_chains": collapse_chains,
+        "shrink_first": shrink_first,
+        "share": share_repeats,
+    }
+    for name, rewrite in rewrites.items():
+        if options.runs(name):
+            program = rewrite(program)
+            program = stages[name] = remove_dead_code(program) if options.runs("dead_code") else program
+    # The search is a heuristic, and a rewrite can backfire, so each result must beat the baseline.
+    for name in ["infer_layouts"] * options.runs("infer_layouts") + ["place"]:
+        choices = infer_layouts(program, topology) if name == "infer_layouts" else choose_as_written(program, True)
+        placed = place(program, choices, topology, options.runs("share"))
+        routed = route(placed, topology)
+        if _is_no_worse(routed, baseline, topology):
+            return stages | {name: placed, "route": routed}
+    return {"route": baseline}
+
+
+def _is_no_worse(routed: Program, baseline: Program, topology: Topology) -> bool:
+    if bytes_received(routed) > bytes_received(baseline):
+        return False
+    allowed = communication_seconds(baseline, topology) * (1 + 1e-9)
+    if communication_seconds(routed, topology) <= allowed:
+        return True
+    return communication_seconds(fuse(routed, topology, None), topology) <= allowed
+
+
+def _schedule(program: Program, economy: Economy, options: Options, stages: Stages) -> Compiled:
+    if economy.regathered:
+        program = stages["regather"] = remove_dead_code(regather(program, economy.regathered))
+    if options.runs("fuse"):
+        program = stages["fuse"] = fuse(program, options.topology, economy.bucket_bytes, not economy.frugal)
+    if options.runs("reorder") and not economy.frugal:
+        program = stages["reorder"] = reorder(program, options.topology)
+    else:
+        program = wait_at_once(program)
+    return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"))

@@ -1,0 +1,73 @@
+"""Check a compiled program from scratch, trusting none of the passes that made it."""
+
+from __future__ import annotations
+
+from boxing.errors import VerificationError
+from boxing.ir import Node, Program, Value
+from boxing.ir.structure import Boxing, Input, Sink, To
+from boxing.layouts.volumes import lacking
+from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.costs import hops_of
+from boxing.schedule.local import Keep, MakePartial, Rescale
+from boxing.schedule.patterns import pattern_of
+
+
+def verify(program: Program) -> None:
+    """All ranks run this one order, so a program that passes has matching collectives on every rank."""
+    finished: set[Value] = set()
+    in_flight: dict[tuple[Value, ...], Node] = {}
+    for node in program:
+        if isinstance(node.op, Wait):
+            _require(in_flight.pop(node.args, None) is not None, node, "waits for a collective that is not under way")
+            finished.update(node.args)
+            continue
+        _require(finished.issuperset(node.args), node, "reads a value that is not finished")
+        _require(finished.isdisjoint(node.results), node, "makes a value that exists already")
+        if isinstance(node.op, Collective):
+            _verify_collective(node, node.op)
+            in_flight[node.results] = node
+        else:
+            _verify_local(node)
+            finished.update(node.results)
+    for node in in_flight.values():
+        _require(False, node, "is never waited for")
+
+
+def _verify_collective(node: Node, op: Collective) -> None:
+    _require(len(node.args) == len(node.results) == len(op.causes), node, "has members that don't pair up")
+    for hop, result in zip(hops_of(node), node.results):
+        _require(hop.spec == result.spec, node, "changes a shape or a dtype")
+        _require(set(hop.target.partial) <= set(hop.source.partial), node, "makes a pending reduction")
+        needed = pattern_of(hop)
+        if op.pattern.kind == "exchange" and set(needed.axes) <= set(op.pattern.axes):
+            needed = needed._replace(axes=op.pattern.axes)
+        _require(needed == op.pattern, node, f"doesn't take {hop.source} to {hop.target}")
+
+
+def _verify_local(node: Node) -> None:
+    op = node.op
+    _require(not isinstance(op, To | Boxing), node, "was never routed")
+    if isinstance(op, Input | Sink):
+        (value,) = node.args + node.results
+        _require(op.layout is not None and op.layout.fit(value.shape) == value.layout, node, "is in the wrong layout")
+    elif isinstance(op, Keep):
+        (arg,), (result,) = node.args, node.results
+        _require(not lacking(arg.layout, result.layout, arg.shape), node, "keeps elements that a rank doesn't have")
+        _require(not arg.spec.size or set(arg.layout.partial) <= set(result.layout.partial), node, "drops a reduction")
+    else:
+        layout = node.results[0].layout
+        _require(all(v.layout.mesh == layout.mesh for v in node.args + node.results), node, "spans two meshes")
+        if op.elementwise and not isinstance(op, Rescale | MakePartial):
+            for arg in node.args:
+                aligned = arg.shape != node.results[0].shape or arg.layout.splits == layout.splits
+                _require(aligned, node, "has arguments that are split differently")
+                _require(set(arg.layout.partial) <= set(layout.partial), node, "drops a reduction")
+
+
+def _require(holds: bool, node: Node, fault: str) -> None:
+    if not holds:
+        raise VerificationError(
+            f"the plan is wrong: its {node.op.name} {fault}. This is a fault in the compiler or in a custom op; "
+            "optimize=False may avoid it.",
+            node.source,
+        )
