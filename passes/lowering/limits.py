@@ -1,0 +1,10 @@
+"""The sizes at which lowering changes its method."""
+
+MAX_MESSAGE_BYTES = 2**30
+"""Longer messages go in pieces, since some MPI libraries hold counts and displacements in 32 bits."""
+
+HOST_SHARED_BYTES = 32 * 1024
+"""From here up, the ranks of a host fill one copy of a result that they would hold alike.
+
+That divides the work, but takes one more wait.
+"""

@@ -1,0 +1,183 @@
+"""What every way of lowering a collective needs: its members' memory, its phases, packing and messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from boxing.ir import DType
+from boxing.ir.spec import is_half, is_inexact
+from boxing.layouts import Box, box_slices
+from boxing.layouts.strided import Strided
+from boxing.passes.lowering import limits
+from boxing.passes.lowering.draft import Draft, Entry, Phase, Ranks, box_of
+from boxing.passes.lowering.refs import BYTE, VARIABLE, joined, nbytes, run_of, same_memory
+from boxing.passes.slots import travel_order
+from boxing.schedule.collective import Collective, Hop
+from boxing.schedule.steps import Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
+
+Addends = tuple[Ref, ...]
+"""Arrays of one shape that count as their reduction."""
+
+
+class Round(NamedTuple):
+    """The phases of one trip across the network, in order."""
+
+    prepare: Phase
+    send: Phase
+    local: Phase
+    arrive: Phase
+    publish: Phase
+    spread: Phase
+
+
+class Transfer:
+    """One group's part in a collective, as one host sees it. Members are numbered in their travel order."""
+
+    def __init__(self, draft: Draft, index: int, group: Ranks) -> None:
+        self.draft, self.index, self.group = draft, index, group
+        self.node = node = draft.compiled.program[index]
+        assert isinstance(node.op, Collective)
+        self.pattern = pattern = node.op.pattern
+        order = travel_order(node)
+        self.args, self.results = [node.args[at] for at in order], [node.results[at] for at in order]
+        self.hops = [Hop(arg.spec, arg.layout, result.layout) for arg, result in zip(self.args, self.results)]
+        self.sides = draft.hosts.sides(group)
+        self.here = tuple(rank for rank in group if rank in draft.refs)
+        self.host_shared = draft.slots.of[node.results[0]].host_shared
+
+        self.reduction = "sum" if pattern.reduction == "avg" else pattern.reduction
+        self.scale_each, self.divide_after = (pattern.divisor, 1) if draft.compiled.reduce_avg else (1, pattern.divisor)
+        self.in_rank_order = self.reduction is not None and self._needs_rank_order()
+
+        self.wait = wait = draft.slots.waits[index]
+        middle = (index + wait + 1) // 2
+        self.only_round = self._round(0, index, middle, wait)
+        self.first_round = self._round(0, index, middle, middle)
+        self.second_round = self._round(1, middle, wait, wait)
+        self._unfinished: dict[tuple[int, int], None] = {}
+        self._staged: dict[tuple[int, tuple[Addends, ...], int], Ref] = {}
+
+    def _round(self, number: int, start: int, middle: int, end: int) -> Round:
+        nodes = start, start, middle, end, end, end
+        return Round(*[(node, self.index, number * len(nodes) + stage) for stage, node in enumerate(nodes)])
+
+    def _needs_rank_order(self) -> bool:
+        dtype = self.args[0].dtype
+        if self.draft.compiled.reproducible or is_half(dtype):
+            return True
+        # Replicas in groups that the hosts cut differently would round differently.
+        return is_inexact(dtype) and any(
+            hop.source.replica_axes
+            and len(self.draft.hosts.cuts(hop.source.mesh, tuple(axis for axis, _ in hop.reduced))) > 1
+            for hop in self.hops
+        )
+
+    @property
+    def mpi_can_reduce(self) -> bool:
+        """MPI's max and min treat NaN differently on different ranks, and narrow integers may saturate."""
+        dtype = self.args[0].dtype
+        if self.in_rank_order:
+            return False
+        if dtype.kind in "iu":
+            return dtype.itemsize >= 4
+        return self.reduction in ("sum", "prod") and dtype.char in "fdFD"
+
+    def source(self, member: int, rank: int, box: Box | None = None) -> Ref:
+        ref = self.draft.refs[rank][self.args[member]]
+        return ref if box is None else _part(ref, box, box_of(self.args[member], rank))
+
+    def target(self, member: int, rank: int, box: Box | None = None) -> Ref:
+        ref = self.draft.refs[rank][self.results[member]]
+        return ref if box is None else _part(ref, box, box_of(self.results[member], rank))
+
+    def add(self, rank: int, phase: Phase, step: Step) -> None:
+        self.draft.add(rank, Entry(phase, step, self.node))
+
+    def combine(self, rank: int, phase: Phase, sources: Addends, target: Ref, scale: int = 1, divide: int = 1) -> None:
+        """Reduce `sources` into `target`, which may come down to a copy or to nothing."""
+        if len(sources) > 1 or scale != 1 or divide != 1:
+            assert self.reduction is not None
+            self.add(rank, phase, Reduce(self.reduction, sources, target, scale, divide))
+        elif not same_memory(sources[0], target):
+            self.add(rank, phase, Copy(sources[0], target))
+
+    def staging(self, rank: int, like: Sequence[Ref], dtype: DType = BYTE) -> tuple[Ref, list[Ref]]:
+        """A flat buffer of `dtype`, and a dense place in it for each array of `like`."""
+        buffer = self.draft.scratch(rank, sum(map(nbytes, like)), self.index, self.wait)
+        places, offset = [], 0
+        for ref in like:
+            places.append(Ref(buffer.space, offset, ref.dtype, Strided.dense(ref.view.shape)))
+            offset += nbytes(ref)
+        return run_of(buffer, 0, offset // dtype.itemsize, dtype), places
+
+    def staged(self, rank: int, phase: Phase, parts: Sequence[Addends], dtype: DType = BYTE, scale: int = 1) -> Ref:
+        """A new flat buffer with the parts one after another. Asking again gives the same one."""
+        key = rank, tuple(parts), scale
+        if key not in self._staged:
+            self._staged[key], places = self.staging(rank, [part[0] for part in parts])
+            for part, place in zip(parts, places):
+                self.combine(rank, phase, part, place, scale)
+        buffer = self._staged[key]
+        return run_of(buffer, 0, nbytes(buffer) // dtype.itemsize, dtype)
+
+    def packed(self, rank: int, phase: Phase, parts: Sequence[Addends], dtype: DType = BYTE, scale: int = 1) -> Ref:
+        """The parts as one flat array, where they lie if they are that already."""
+        as_they_are = scale == 1 and all(len(part) == 1 for part in parts)
+        direct = joined([part[0] for part in parts], dtype) if as_they_are else None
+        return direct or self.staged(rank, phase, parts, dtype, scale)
+
+    def landing(self, rank: int, targets: Sequence[Ref], dtype: DType = BYTE) -> tuple[Ref, list[Ref]]:
+        """A flat array to receive `targets` in, and where each of them then lies."""
+        direct = joined(targets, dtype)
+        return (direct, list(targets)) if direct else self.staging(rank, targets, dtype)
+
+    def dense_copy(self, rank: int, phase: Phase, ref: Ref) -> Ref:
+        return self.staged(rank, phase, [(ref,)], ref.dtype)._replace(view=Strided.dense(ref.view.shape))
+
+    def readable(self, reader: int, phase: Phase, ref: Ref) -> Ref:
+        """`ref`, or a copy that its owner makes in `phase` if it is another rank's variable."""
+        if ref.space.kind == VARIABLE and ref.space.owner != reader:
+            return self.dense_copy(ref.space.owner, phase, ref)
+        return ref
+
+    def _request(self, rank: int, finish: Phase) -> int:
+        """The number of the request that `rank` finishes first thing in that phase."""
+        request = self.index * 2 * len(Round._fields) + finish[2]
+        if (rank, request) not in self._unfinished:
+            self._unfinished[rank, request] = None
+            self.add(rank, finish, Finish((request,)))
+        return request
+
+    def send(self, rank: int, trip: Round, peer: int, source: Ref) -> None:
+        for piece in pieces(source):
+            self.add(rank, trip.send, Send(self._request(rank, self.second_round.spread), peer, piece))
+
+    def receive(self, rank: int, trip: Round, peer: int, target: Ref) -> None:
+        for piece in pieces(target):
+            self.add(rank, trip.prepare, Receive(self._request(rank, trip.arrive), peer, piece))
+
+    def call(self, rank: int, call: Call) -> None:
+        """Start a named collective, in pieces if it is long and has no counts."""
+        call = call._replace(request=self._request(rank, self.only_round.arrive))
+        whole = call.source or call.target
+        assert whole is not None
+        if call.receive_counts:
+            self.add(rank, self.only_round.send, call)
+            return
+        for start, stop in _cuts(whole):
+            source, target = (ref and run_of(ref, start, stop) for ref in (call.source, call.target))
+            self.add(rank, self.only_round.send, call._replace(source=source, target=target))
+
+
+def _part(ref: Ref, box: Box, within: Box) -> Ref:
+    return ref if box == within else ref._replace(view=ref.view.slice(box_slices(box, within)))
+
+
+def _cuts(flat: Ref) -> Iterator[tuple[int, int]]:
+    size, step = flat.view.size, max(limits.MAX_MESSAGE_BYTES // flat.dtype.itemsize, 1)
+    return ((start, min(start + step, size)) for start in range(0, size, step))
+
+
+def pieces(flat: Ref) -> list[Ref]:
+    return [run_of(flat, start, stop) for start, stop in _cuts(flat)]
