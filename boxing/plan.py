@@ -10,6 +10,9 @@ from boxing.ir import Literal, Node
 from boxing.passes.lowering import lower
 from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
+from boxing.reports.facts import Facts
+from boxing.reports.summary import summary
+from boxing.reports.wording import counted, printable, size
 from boxing.runtime import loading
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
@@ -61,6 +64,7 @@ class Plan:
         whole_job: bool,
     ) -> None:
         self._compilation, self._options = compilation, options
+        self._facts = Facts(compilation, options)
         self._request = loading.LoadRequest(
             compiled=compilation.compiled,
             lower=lower,
@@ -105,3 +109,10 @@ class Plan:
         name one memory with another executable's. `debug` checks in each run that B inputs agree.
         """
         return loading.load(self._request, comm, transport, timeout, share, debug)
+
+    def __str__(self) -> str:
+        return "\n".join(summary(self._facts))
+
+    def __repr__(self) -> str:
+        collectives = counted(len(self.collectives), "collective")
+        return f"<Plan for {printable(self._facts.title)}: {collectives}, {size(self.bytes_received)} received>"

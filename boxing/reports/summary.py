@@ -1,0 +1,84 @@
+"""What `print(plan)` shows: the totals, then a line for each collective, with repeats folded."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from boxing.errors import short_line
+from boxing.reports.facts import Facts, Transfer
+from boxing.reports.wording import counted, listed, numbers, printable, size, table
+
+FOLD_FROM = 9
+"""Fewer collectives than this each get a line."""
+MOST_LINES = 24
+
+
+def headline(facts: Facts) -> str:
+    totals = facts.totals
+    before = f" ({facts.baseline.collectives:,} before optimising)" if facts.options.optimize else " (not optimised)"
+    return printable(
+        f"Plan for {facts.title}: {counted(totals.collectives, 'collective')}{before}, "
+        f"{size(totals.bytes_received)} received ({size(totals.busiest)} by the busiest rank), "
+        f"peak {size(facts.compilation.memory.peak_bytes)} a rank"
+    )
+
+
+def summary(facts: Facts) -> list[str]:
+    return [headline(facts), *_lines(folded(facts.transfers)), *map(printable, notes(facts))]
+
+
+def folded(transfers: list[Transfer]) -> list[list[Transfer]]:
+    """Collectives that one line of a loop causes again and again, together."""
+    repeats: dict[Hashable, list[Transfer]] = defaultdict(list)
+    for transfer in transfers:
+        cause, changes = transfer.cause, frozenset(member.change for member in transfer.members)
+        # Layers differ in the numbers in their names.
+        likeness = transfer.op.pattern, cause.sources[:1], re.sub(r"\d+", "", cause.why), changes
+        repeats[likeness if len(transfers) >= FOLD_FROM else transfer.number].append(transfer)
+    return list(repeats.values())
+
+
+def _bytes_of(repeats: list[Transfer]) -> int:
+    return sum(transfer.bytes_received for transfer in repeats)
+
+
+def _lines(folds: list[list[Transfer]]) -> list[str]:
+    if not folds:
+        return []
+    largest = sorted(folds, key=_bytes_of, reverse=True)
+    rows = [["#", "collective", "over", "received", "carries", "why"]]
+    for repeats in sorted(largest[:MOST_LINES], key=lambda repeats: repeats[0].number):
+        first, cause = repeats[0], repeats[0].cause
+        kind = first.kind if len(repeats) == 1 else f"{len(repeats):,} x {first.kind}"
+        why = f"{short_line(cause.sources[0])} {cause.why}"
+        rows.append(
+            [numbers([t.number for t in repeats]), kind, first.over, size(_bytes_of(repeats)), _carried(repeats), why]
+        )
+    lines = table(rows, right=[3])
+    if rest := [transfer for repeats in largest[MOST_LINES:] for transfer in repeats]:
+        lines.append(f" and {len(rest):,} smaller ones, {size(_bytes_of(rest))} in all, which plan.explain() lists")
+    return lines
+
+
+def _carried(repeats: list[Transfer]) -> str:
+    members = [member for transfer in repeats for member in transfer.members]
+    changes = list(dict.fromkeys(member.change for member in members))
+    change = f": {changes[0]}" if len(changes) == 1 else ""
+    if len(members) == len(repeats):
+        return listed((member.name for member in members), 1) + change
+    return f"{len(members):,} tensors, fused{change}"
+
+
+def notes(facts: Facts) -> Iterator[str]:
+    """The choices that the compiler made, and that the table doesn't show."""
+    if chosen := facts.chosen_layouts:
+        yield f"Output layouts chosen: {listed((f'{name} {layout}' for name, layout in chosen.items()), 6)}"
+    if any(transfer.op.pattern.reduction == "avg" for transfer in facts.transfers):
+        form = "scale each addend by 1/n, then sum" if facts.options.reduce_avg else "sum, then divide once by n"
+        yield f"Averages {form} (reduce_avg={facts.options.reduce_avg})"
+    members = (member for transfer in facts.transfers for member in transfer.members)
+    replicating = (m.cause for m in members if " replicates " in m.cause.why and not m.cause.asked)
+    if lines := listed(f"{cause.why.split()[0]} at {short_line(cause.sources[0])}" for cause in replicating):
+        yield f"Split dims are replicated for {lines}"
