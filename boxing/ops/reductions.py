@@ -36,6 +36,10 @@ def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     return tuple(1 if dim in axes else length for dim, length in enumerate(shape) if keepdims or dim not in axes)
 
 
+def reduced_labels(ndim: int, axes: Axes, keepdims: bool) -> list[int | None]:
+    return [None if dim in axes else dim for dim in range(ndim) if keepdims or dim not in axes]
+
+
 def identity(ufunc: np.ufunc, dtype: DType) -> Any:
     """The value that changes nothing when it joins a reduction."""
     if ufunc.identity is not None:
@@ -68,7 +72,7 @@ class Reduce(Op):
         return Spec(reduced_shape(x.shape, self.axes, self.keepdims), self.dtype)
 
     def rule(self, x: Spec) -> Rule:
-        kept = [None if dim in self.axes else dim for dim in range(x.ndim) if self.keepdims or dim not in self.axes]
+        kept = reduced_labels(x.ndim, self.axes, self.keepdims)
         pending = _PENDING.get(self.ufunc)
         if pending is None:
             return Rule([range(x.ndim)], [kept])
@@ -133,7 +137,7 @@ def _over_each_axis(function: Callable[..., Any], x: Any) -> tuple[Any, ...]:
 
 
 def axes_of(x: Any, axis: Any) -> Axes:
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axes(axis, x.ndim)))
+    return tuple(sorted(normalize_axes(axis, x.ndim)))
 
 
 def refuse_out(out: Any) -> None:

@@ -152,6 +152,7 @@ class Tensor:
     clip = _method(np.clip)
     conj = conjugate = _unary(np.conjugate)
     copy = _method(np.copy)
+    cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
     dot = _method(np.dot)

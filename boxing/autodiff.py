@@ -1,0 +1,121 @@
+"""Reverse-mode differentiation over whole tensors, recorded before any layout is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
+from boxing.ir import Node, Op, Value
+from boxing.ir.spec import is_inexact
+from boxing.ops.barrier import StopGradient
+from boxing.recording import Tape, Tensor, apply
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same value, which `grad` takes as a constant. It costs nothing at run time."""
+    return apply(StopGradient(), x) if isinstance(x, Tensor) else x
+
+
+def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype."""
+    targets = _checked(loss, tensors)
+    tape = loss.tape
+    backward = _Backward(tape, {target.value for target in targets})
+    backward.grads[loss.value] = tape.tensor(1, loss.dtype)
+    outer_source = tape.source_override
+    try:
+        for node in reversed(backward.nodes):
+            tape.source_override = node.source
+            backward.pull_through(node)
+    finally:
+        tape.source_override = outer_source
+    found: dict[Value, Any] = backward.grads
+    return [found[target.value] if target.value in found else np.zeros_like(target) for target in targets]
+
+
+def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
+    if not isinstance(loss, Tensor):
+        raise GraphError(
+            f"bx.grad takes the loss itself, not a {type(loss).__name__}. Record it first: bx.grad(f(w), [w])."
+        )
+    if loss.shape != ():
+        raise ShapeError(f"the loss is {loss.shape}, but bx.grad needs a scalar. Reduce it with .sum() or .mean().")
+    listed = isinstance(tensors, Iterable) and not isinstance(tensors, Tensor)
+    targets = list(tensors) if listed else []
+    if not listed or not all(isinstance(target, Tensor) for target in targets):
+        raise GraphError("bx.grad takes a list of lazy tensors after the loss. Write bx.grad(loss, [w1, w2]).")
+    for tensor in [loss, *map(loss.tape.tensor, targets)]:
+        if not is_inexact(tensor.dtype) or tensor.dtype.kind == "c":
+            what = "the loss" if tensor is loss else f'"{tensor.value.label}"'
+            raise DTypeError(f"bx.grad works on real floats, but {what} is {tensor.dtype}. Use a float dtype.")
+    return targets
+
+
+class _Backward:
+    """One backward sweep. `nodes` are those that depend on a target, in the order written."""
+
+    def __init__(self, tape: Tape, targets: set[Value]) -> None:
+        self.tape = tape
+        self.active = set(targets)
+        self.grads: dict[Value, Tensor] = {}
+        self.nodes: list[Node] = []
+        self._makers: dict[Value, Op] = {}
+        for node in tape.nodes:
+            for result in node.results:
+                self._makers[result] = node.op
+            if not self.active.isdisjoint(node.args):
+                self.nodes.append(node)
+                self.active.update(result for result in node.results if is_inexact(result.dtype))
+
+    def pull_through(self, node: Node) -> None:
+        seeds = tuple(map(self.grads.get, node.results))
+        if all(seed is None for seed in seeds):
+            return
+        if any(arg.dtype.kind == "c" and arg in self.active for arg in node.args):
+            raise UnsupportedError(
+                f"bx.grad can't go through the complex argument of {node.op.name}. Use real and imaginary parts.",
+                node.source,
+            )
+        results, args = self._tensors(node.results), self._tensors(node.args)
+        try:
+            pulled = node.op.gradient(*((seeds, results) if len(results) > 1 else seeds + results), *args)
+        except UnsupportedError as refusal:
+            raise UnsupportedError(refusal.reason, node.source) from None
+        if isinstance(pulled, Tensor) or len(pulled) != len(args):
+            raise GraphError(
+                f"the gradient method of {node.op.name} must return a list of {len(args)}, one for each argument.",
+                node.source,
+            )
+        for arg, gradient in zip(node.args, pulled):
+            if arg in self.active:
+                # An op may give a function, so that a gradient which nobody wants is never recorded.
+                self._add(node, arg, gradient() if callable(gradient) else gradient)
+
+    def _tensors(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
+        return tuple([Tensor(self.tape, value, self._makers[value]) for value in values])
+
+    def _add(self, node: Node, arg: Value, gradient: Any) -> None:
+        if gradient is not None:
+            fitted = _unbroadcast(self.tape.tensor(gradient), arg, node).astype(arg.dtype)
+            self.grads[arg] = self.grads[arg] + fitted if arg in self.grads else fitted
+
+
+def _unbroadcast(gradient: Tensor, arg: Value, node: Node) -> Tensor:
+    """Sum over the dims along which `arg` was broadcast."""
+    if gradient.shape == arg.shape:
+        return gradient
+    added = gradient.ndim - len(arg.shape)
+    if added < 0 or any(length not in (1, got) for length, got in zip(arg.shape, gradient.shape[added:])):
+        raise ShapeError(
+            f"the gradient method of {node.op.name} gave {gradient.shape} for an argument that is {arg.shape}. "
+            "Give the argument's shape, or one that it broadcasts to.",
+            node.source,
+        )
+    stretched = [dim for dim, length in enumerate(arg.shape, added) if length != gradient.shape[dim]]
+    if not stretched:
+        return gradient.sum(tuple(range(added)))
+    summed = gradient.sum((*range(added), *stretched), keepdims=True)
+    return summed.squeeze(tuple(range(added))) if added else summed

@@ -1,0 +1,151 @@
+"""Activations, norms and losses. Over a split dim they reduce only one or two numbers for each row.
+
+Half-precision tensors are worked on in float32 and converted back.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import ArgumentError, DTypeError, ShapeError
+from boxing.ir.spec import accumulator
+from boxing.ops.activations import NormalCdf, Peak, Sigmoid
+from boxing.ops.counting import CheckedClasses
+from boxing.ops.reductions import axes_of, mean_dtype
+from boxing.recording import Tensor, apply, tape_of
+
+__all__ = [
+    "cross_entropy",
+    "gelu",
+    "layer_norm",
+    "log_softmax",
+    "logsumexp",
+    "relu",
+    "rms_norm",
+    "sigmoid",
+    "silu",
+    "softmax",
+]
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+
+
+def _working(x: Tensor) -> Any:
+    tape_of([x])
+    if x.dtype.kind == "c":
+        raise DTypeError(f"bx.nn works on real numbers, but the tensor is {x.dtype}. Take its .real or its abs.")
+    return x.astype(accumulator(mean_dtype(x, None)))
+
+
+def _restored(result: Any, x: Tensor, *parameters: Any) -> Tensor:
+    """In the dtype that NumPy's arithmetic on `x` and the parameters would have."""
+    dtypes = [each.dtype for each in parameters if hasattr(each, "dtype")]
+    dtype = mean_dtype(x, None)
+    for other in dtypes:
+        dtype = np.multiply.resolve_dtypes((dtype, other, None))[-1]
+    return result.astype(dtype)  # type: ignore[no-any-return]
+
+
+def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`, whose gradient at 0 is 0."""
+    return np.maximum(x, 0)  # type: ignore[return-value]
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _restored(apply(Sigmoid(), _working(x)), x)
+
+
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    wide = _working(x)
+    return _restored(wide * sigmoid(wide), x)
+
+
+def gelu(x: Tensor, approximate: bool = True) -> Tensor:
+    """`x` times the normal distribution function of `x`: by the usual tanh formula, or exactly and more slowly."""
+    wide = _working(x)
+    if not isinstance(approximate, bool | np.bool_):
+        raise ArgumentError(f"approximate is {approximate!r}. Give True for the tanh formula, or False.")
+    if not approximate:
+        return _restored(wide * apply(NormalCdf(), wide), x)
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its accuracy in the left tail.
+    return _restored(wide * sigmoid(wide * (wide**2 * (_GELU_SLOPE * _GELU_CUBIC) + _GELU_SLOPE)), x)
+
+
+def _peak(x: Any, axis: Any) -> Any:
+    return apply(Peak(np.maximum, axes_of(x, axis), True, x.dtype), x)
+
+
+def softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """`exp(x)` over its sum along `axis`, without overflow."""
+    wide = _working(x)
+    weights = np.exp(wide - _peak(wide, axis))
+    return _restored(weights / weights.sum(axis, keepdims=True), x)
+
+
+def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """The log of `softmax`, without underflow."""
+    wide = _working(x)
+    shifted = wide - _peak(wide, axis)
+    return _restored(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), x)
+
+
+def logsumexp(x: Tensor, axis: Any = -1, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis`, without overflow."""
+    wide = _working(x)
+    peak = _peak(wide, axis)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    total = np.log(np.exp(wide - shift).sum(axis, keepdims=True)) + shift
+    return _restored(total if keepdims else total.squeeze(axes_of(x, axis)), x)
+
+
+def _unit_rows(x: Any, eps: float) -> Any:
+    return x * (1 / np.sqrt((x**2).mean(-1, keepdims=True) + float(eps)))
+
+
+def layer_norm(x: Tensor, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+    """Give the last dim a mean of 0 and a variance of 1, then scale by `weight` and add `bias`."""
+    wide = _working(x)
+    y = _unit_rows(wide - wide.mean(-1, keepdims=True), eps)
+    y = y if weight is None else y * weight
+    return _restored(y if bias is None else y + bias, x, weight, bias)
+
+
+def rms_norm(x: Tensor, weight: Any = None, eps: float = 1e-6) -> Tensor:
+    """Give the last dim a root mean square of 1, then scale by `weight`."""
+    y = _unit_rows(_working(x), eps)
+    return _restored(y if weight is None else y * weight, x, weight)
+
+
+def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, reduction: str = "mean") -> Tensor:
+    """`-log_softmax(logits)` at integer `labels`, with the classes along the last dim.
+
+    Rows whose label is `ignore_index` count for nothing. `reduction` is "mean" over the other rows,
+    "sum", or "none" for one loss a row.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f'reduction is {reduction!r}. Give "mean", "sum" or "none".')
+    wide = _working(logits)
+    labels = logits.tape.tensor(labels)
+    if logits.ndim == 0 or labels.shape != logits.shape[:-1]:
+        raise ShapeError(
+            f"the logits are {logits.shape} and the labels {labels.shape}. Give one label for each row of logits, "
+            "with the classes along the last dim."
+        )
+    counted = None if ignore_index is None else labels != ignore_index
+    if counted is not None:
+        labels = np.where(counted, labels, 0)
+    labels = apply(CheckedClasses(logits.shape[-1], "a label", "Correct it, or name it as ignore_index."), labels)
+    shifted = wide - _peak(wide, -1)
+    picked = np.take_along_axis(shifted, np.expand_dims(labels, -1), -1)
+    losses = (np.log(np.exp(shifted).sum(-1, keepdims=True)) - picked).squeeze(-1)
+    if counted is not None:
+        losses = np.where(counted, losses, 0)
+    if reduction == "mean":
+        losses = losses.mean() if counted is None else losses.sum() / counted.sum(dtype=losses.dtype)
+    return _restored(losses.sum() if reduction == "sum" else losses, logits)
