@@ -8,10 +8,14 @@ from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
 from boxing.ops.sorting import top_k
 from boxing.recording import Tensor
 from boxing.recording.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
+from boxing.runtime.array import Array
+from boxing.runtime.construction import from_local, from_root, from_shards
+from boxing.runtime.world import rank, world_size
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
     "B",
     "BoxingError",
     "BoxingWarning",
@@ -27,9 +31,14 @@ __all__ = [
     "all_gather",
     "all_reduce",
     "all_to_all",
+    "from_local",
+    "from_root",
+    "from_shards",
     "grad",
     "nn",
+    "rank",
     "reduce_scatter",
     "stop_gradient",
     "top_k",
+    "world_size",
 ]

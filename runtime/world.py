@@ -1,0 +1,82 @@
+"""This process's place in the job. MPI starts only once something needs it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from boxing.errors import DTypeError, MissingExtraError, RunError
+
+Comm = Any
+"""An mpi4py intracommunicator. Its type can't be named without loading an MPI library."""
+
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_LAUNCHER_VARIABLES = (*_SIZE_VARIABLES, "PMI_RANK", "PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+
+
+@cache
+def mpi() -> Any:
+    """The module `mpi4py.MPI`."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise MissingExtraError(
+            f"no MPI library could be loaded ({str(error).splitlines()[0]}). Load your cluster's MPI, or run "
+            'pip install "lazy-boxing[mpich]". plan.simulate needs none.'
+        ) from error
+    return MPI
+
+
+@cache
+def _checked_world() -> Comm:
+    world = mpi().COMM_WORLD
+    for name in _SIZE_VARIABLES:
+        if world.size == 1 and os.environ.get(name, "1") != "1":
+            library = mpi().get_vendor()[0]
+            raise RunError(
+                f"the launcher started {os.environ[name]} processes ({name}), but {library} sees this one as rank 0 "
+                f"of 1. The mpirun belongs to another MPI library than mpi4py uses. Launch with {library}'s mpirun."
+            )
+    return world
+
+
+def communicator(comm: Comm | None = None) -> Comm | None:
+    """`comm`, or else the job's. None stands for a process that is alone."""
+    if comm is None:
+        if "mpi4py.MPI" not in sys.modules and not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+            return None
+        comm = _checked_world()
+    elif not isinstance(comm, mpi().Intracomm) or not comm:
+        raise DTypeError(f"comm={comm!r} is not a usable communicator. Pass an mpi4py Intracomm, or leave it out.")
+    return comm if comm.size > 1 else None
+
+
+def same_ranks(one: Comm | None, other: Comm | None) -> bool:
+    """Whether two communicators number the same processes in the same way."""
+    if one is other or one is None or other is None:
+        return one is other
+    return bool(one and other) and one.Compare(other) in (mpi().IDENT, mpi().CONGRUENT)
+
+
+def rank() -> int:
+    """This process's rank in the job; 0 without `mpirun`."""
+    world = communicator()
+    return 0 if world is None else int(world.rank)
+
+
+def world_size() -> int:
+    """The number of processes in the job; 1 without `mpirun`."""
+    world = communicator()
+    return 1 if world is None else int(world.size)
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """As in `rank 3` or `ranks 0-5, 8`."""
+    ordered = sorted(ranks)
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
+    words = [f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"rank{'s' * (len(ordered) != 1)} {', '.join(words)}"
