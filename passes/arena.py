@@ -66,7 +66,8 @@ def live_bytes(blocks: Sequence[Block], nodes: int) -> list[int]:
 def pack(blocks: Sequence[Block], nodes: int) -> Arena:
     """Place the blocks of a program of `nodes` nodes."""
     offsets = [0] * len(blocks)
-    lasting, passing = [], []
+    lasting: list[int] = []
+    passing: list[int] = []
     for index, block in enumerate(blocks):
         whole_run = all(piece.start < 0 and piece.end >= nodes for piece in block)
         (lasting if whole_run else passing).append(index)

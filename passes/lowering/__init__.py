@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from boxing.passes.lowering.collectives import is_host_shared, lower_collective
 from boxing.passes.lowering.draft import Draft, Hosts
 from boxing.passes.lowering.sync import synchronised
+from boxing.passes.lowering.verify import verify
 from boxing.passes.slots import Slots
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Call, Lowered
@@ -32,4 +33,5 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
         lowered.sizes |= sizes
     calls = (step for part in lowered.ranks.values() for step in part.steps if isinstance(step, Call))
     lowered.groups = tuple(sorted({call.group for call in calls}))
+    verify(compiled, lowered)
     return lowered

@@ -59,7 +59,7 @@ def _start(transfer: Transfer, rank: int, call: Call, sent: list[Ref] | None, re
 
 def _counts_fit(transfer: Transfer) -> bool:
     largest = max(sum(value.shard_bytes for value in values) for values in (transfer.args, transfer.results))
-    return largest <= limits.MAX_MESSAGE_BYTES and transfer.pattern.other_mesh is None
+    return largest <= limits.MAX_MESSAGE_BYTES
 
 
 def _all_gather(transfer: Transfer, rank: int) -> bool:

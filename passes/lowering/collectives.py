@@ -16,11 +16,12 @@ def is_host_shared(node: Node, hosts: Hosts) -> bool:
     if not isinstance(node.op, Collective):
         return False
     pattern = node.op.pattern
+    mesh = pattern.other_mesh or pattern.mesh
+    axes = tuple(range(len(mesh.shape))) if pattern.other_mesh else pattern.axes
     return (
-        pattern.kind in ("all_reduce", "all_gather")
-        and pattern.other_mesh is None
+        pattern.kind in ("all_reduce", "all_gather", "broadcast")
         and sum(result.shard_bytes for result in node.results) >= limits.HOST_SHARED_BYTES
-        and any(len(set(cut)) < len(cut) for cut in hosts.cuts(pattern.mesh, pattern.axes))
+        and any(len(set(cut)) < len(cut) for cut in hosts.cuts(mesh, axes))
     )
 
 

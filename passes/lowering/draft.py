@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Shard, Value
 from boxing.ir.structure import Constant, Input, Output, Sink, Variable
-from boxing.layouts import Box, Layout, Mesh, box_shape, box_slices
+from boxing.layouts import Box, Layout, Mesh, box_shape, box_slices, intersect
 from boxing.layouts.strided import Strided
 from boxing.passes.arena import Arena, Block, Piece, aligned, pack
 from boxing.passes.lowering.refs import BYTE, VARIABLE, address, merged, reads_and_writes, with_refs
@@ -90,7 +90,7 @@ def _place_in_gathered(source: Layout, target: Layout, shape: tuple[int, ...], r
     part, whole = source.box(shape, rank), target.box(shape, rank)
     assert part is not None and whole is not None
     view = Strided.dense(box_shape(whole)).slice(box_slices(part, whole))
-    return view.offset if view.is_contiguous and view.shape == box_shape(part) else None
+    return view.offset if intersect(part, whole) == part and view.is_contiguous else None
 
 
 class Draft:
@@ -105,7 +105,7 @@ class Draft:
         self._house_host_shared()
         for rank in host:
             for block in slots.blocks:
-                if block[0] not in self._homes[rank]:
+                if not block[0].host_shared and block[0] not in self._homes[rank]:
                     self._house((rank,), block)
             self._write_computes(rank)
 
@@ -131,7 +131,7 @@ class Draft:
             index = block[0].start
             node = self.compiled.program[index]
             assert isinstance(node.op, Collective)
-            source = None
+            source, holders = None, block[0].value.layout.mesh.positions
             if node.op.pattern.kind == "all_gather":
                 source = node.args[node.results.index(block[0].value)]
                 slot = self.slots.of[source]
@@ -141,8 +141,9 @@ class Draft:
                 else:
                     source = None
             for group in self.hosts.groups(node.op.pattern, self.host):
-                side = tuple(rank for rank in group if rank in self.refs)
-                self._house(side, block)
+                side = tuple(rank for rank in group if rank in self.refs and rank in holders)
+                if side:
+                    self._house(side, block)
                 if source is not None and len(side) > 1 and block[0] in self._homes[side[0]]:
                     self._embed(side, source, block[0])
 
@@ -188,7 +189,7 @@ class Draft:
             if isinstance(op, Input):
                 if not isinstance(op, Variable):
                     timeline.inputs[op.key] = outs[0]
-            elif not isinstance(op, Collective) and any([0 not in out.view.shape for out in outs]):
+            elif not isinstance(op, Collective) and any(0 not in out.view.shape for out in outs):
                 shard = Shard(rank, tuple([box_of(arg, rank) for arg in node.args]), boxes)
                 step = Compute(op, shard, tuple([refs[arg] for arg in node.args]), outs)
                 if isinstance(op, Constant):
@@ -218,7 +219,7 @@ class Draft:
 
     def add(self, rank: int, entry: Entry) -> None:
         """Add a step of a collective. Whatever it touches of another rank's becomes shared memory."""
-        reads, writes = reads_and_writes(entry.step)
+        reads, writes = reads_and_writes(entry.step, rank)
         self._shared.update(ref.space for ref in (*reads, *writes) if ref.space.owner != rank)
         self._timelines[rank].entries.append(entry)
 

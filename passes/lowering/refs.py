@@ -61,7 +61,7 @@ def same_memory(a: Ref, b: Ref) -> bool:
     )
 
 
-def reads_and_writes(step: Step) -> tuple[Sequence[Ref], Sequence[Ref]]:
+def reads_and_writes(step: Step, rank: int) -> tuple[Sequence[Ref], Sequence[Ref]]:
     """A request goes on using its arrays until it is finished."""
     if isinstance(step, Compute):
         return step.args, step.outs
@@ -74,7 +74,10 @@ def reads_and_writes(step: Step) -> tuple[Sequence[Ref], Sequence[Ref]]:
     if isinstance(step, Receive):
         return (), (step.target,)
     if isinstance(step, Call):
-        return [step.source] if step.source else [], [step.target] if step.target else []
+        sources, targets = [step.source] if step.source else [], [step.target] if step.target else []
+        if step.kind == "broadcast" and step.root == rank:
+            return targets, ()
+        return sources, targets
     return (), ()
 
 

@@ -58,13 +58,13 @@ class _Wait(NamedTuple):
     peer_tick: int
 
 
-def _events(rank: int, timeline: Timeline) -> Iterator[_Event]:
+def _events(place: int, rank: int, timeline: Timeline) -> Iterator[_Event]:
     def access(refs: Iterable[Ref], writes: bool, *times: tuple[Phase, bool, int]) -> Iterator[_Event]:
         for ref in refs:
             if ref.space.kind == SHARED and ref.view.size:
                 low, high = span(ref)
                 for phase, ends, tick in times:
-                    yield _Event(phase, ends, rank, tick, low, high, writes)
+                    yield _Event(phase, ends, place, tick, low, high, writes)
 
     finishes = {
         request: (phase, True, tick)
@@ -74,7 +74,7 @@ def _events(rank: int, timeline: Timeline) -> Iterator[_Event]:
     }
     for tick, (phase, step, _) in enumerate(timeline.entries, 1):
         end = finishes[step.request] if isinstance(step, Send | Receive | Call) else (phase, True, tick)
-        reads, writes = reads_and_writes(step)
+        reads, writes = reads_and_writes(step, rank)
         yield from access(reads, False, (phase, False, tick), end)
         yield from access(writes, True, (phase, False, tick), end)
     user = (_AFTER, False, len(timeline.entries) + 1), (_BEFORE, True, 0)
@@ -112,10 +112,10 @@ def _conflicts(events: list[_Event], count: int) -> Iterator[tuple[int, dict[int
             yield rank, needs
 
 
-def _waits(timelines: list[Timeline]) -> list[_Wait]:
+def _waits(timelines: dict[int, Timeline]) -> list[_Wait]:
     """The waits that order every conflict, without those that other waits imply."""
     count = len(timelines)
-    events = sorted(event for rank, timeline in enumerate(timelines) for event in _events(rank, timeline))
+    events = sorted(event for place, rank in enumerate(timelines) for event in _events(place, rank, timelines[rank]))
     # What each rank knows of the others' ticks in this run, from each tick at which that changes.
     changes, known = [[0] for _ in timelines], [[[_NEVER] * count] for _ in timelines]
     waits, across_runs = [], []
@@ -142,7 +142,7 @@ def _waits(timelines: list[Timeline]) -> list[_Wait]:
 def synchronised(timelines: dict[int, Timeline]) -> dict[int, RankSteps]:
     """The finished steps of one host's ranks."""
     ranks = list(timelines)
-    waits = _waits(list(timelines.values())) if len(ranks) > 1 else []
+    waits = _waits(timelines) if len(ranks) > 1 else []
     signalled: list[set[int]] = [set() for _ in ranks]
     for wait in waits:
         signalled[wait.peer].add(wait.peer_tick % -_PREVIOUS_RUN)
