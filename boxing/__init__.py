@@ -1,16 +1,20 @@
 """boxing: write NumPy code over whole tensors, say how they lie across MPI ranks, and compile it."""
 
-from boxing import nn
+from boxing import nn, sparse
 from boxing.autodiff import grad, stop_gradient
+from boxing.compiler import compile
 from boxing.errors import BoxingError, BoxingWarning
 from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
 from boxing.ops.sorting import top_k
+from boxing.plan import Plan
 from boxing.recording import Tensor
 from boxing.recording.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
+from boxing.resharding import reshard
 from boxing.runtime.array import Array
 from boxing.runtime.construction import from_local, from_root, from_shards
 from boxing.runtime.world import rank, world_size
+from boxing.schedule.costs import Topology
 
 __version__ = "0.1.0"
 
@@ -25,12 +29,15 @@ __all__ = [
     "Mesh",
     "P",
     "Partial",
+    "Plan",
     "S",
     "Split",
     "Tensor",
+    "Topology",
     "all_gather",
     "all_reduce",
     "all_to_all",
+    "compile",
     "from_local",
     "from_root",
     "from_shards",
@@ -38,6 +45,8 @@ __all__ = [
     "nn",
     "rank",
     "reduce_scatter",
+    "reshard",
+    "sparse",
     "stop_gradient",
     "top_k",
     "world_size",

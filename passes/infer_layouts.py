@@ -13,7 +13,7 @@ elementwise ones, until they are cheapest to do or are not needed at all.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
 from boxing.errors import LayoutError
@@ -24,12 +24,16 @@ from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.passes.as_written import Choices, fixed_strategy
 from boxing.passes.routes import spread
+from boxing.passes.weights import SplitWeights, split_weights
 from boxing.schedule.costs import Topology
 
 MAX_ROUNDS = 4
 MAX_SEEDS = 3
 """Layouts of one value from which its readers' strategies are derived."""
 MAX_COMBINATIONS = 9
+WEIGHT_PREFERENCE = 1.5
+GUARD_FACTOR = 100
+"""Gathering a guarded weight is priced as sending all of the op's operands this many times."""
 
 # Ties between equal communication go to less work a rank, and then to what the user wrote.
 WORK_SHARE = 1e-5
@@ -38,23 +42,28 @@ DEVIATION_SHARE = 1e-8
 Given = tuple[Layout | None, ...]
 
 
-def infer_layouts(program: Program, topology: Topology) -> Choices:
-    search = _Search(program, topology)
-    best_cost, best = float("inf"), search.chosen
-    for _ in range(MAX_ROUNDS):
-        before = dict(search.chosen)
-        search.tabulate()
-        search.choose()
-        if search.chosen == before:
-            break
-        if (cost := search.total_cost()) < best_cost:
-            best_cost, best = cost, dict(search.chosen)
-    return Choices(best)
+def infer_layouts(program: Program, topology: Topology) -> Iterator[Choices]:
+    """Choices to try, the preferred one first.
+
+    A split weight is never gathered for a product that runs as written without that. Where either a
+    weight or an activation must move, weights stay put unless that costs `WEIGHT_PREFERENCE` times more.
+    """
+    weights = split_weights(program)
+    cost, cheapest = _Search(program, topology, {n: w for n, w in weights.items() if not w.contested}).run()
+    if any(each.contested and each.gathered_by(cheapest[node]) for node, each in weights.items()):
+        other_cost, keeping = _Search(program, topology, weights).run()
+        if other_cost <= WEIGHT_PREFERENCE * cost and _gathers(weights, keeping) < _gathers(weights, cheapest):
+            yield Choices(keeping)
+    yield Choices(cheapest)
+
+
+def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) -> int:
+    return sum(each.gathered_by(chosen[node]) for node, each in weights.items())
 
 
 class _Search:
-    def __init__(self, program: Program, topology: Topology) -> None:
-        self.program, self.topology = program, topology
+    def __init__(self, program: Program, topology: Topology, guarded: dict[Node, SplitWeights]) -> None:
+        self.program, self.topology, self.guarded = program, topology, guarded
         self.chosen: dict[Node, Strategy] = {}
         self.candidates: dict[Node, dict[Strategy, float]] = {}
         """Each strategy's own small cost, apart from its boxings."""
@@ -68,6 +77,21 @@ class _Search:
             if (strategy := fixed_strategy(node)) and (not isinstance(node.op, To) or node.op.pinned):
                 self.fixed[node] = strategy
                 self._commit(node, strategy)
+
+    def run(self) -> tuple[float, dict[Node, Strategy]]:
+        """The best round's strategies, and the cost of their boxings."""
+        best = float("inf"), 0.0, self.chosen
+        for _ in range(MAX_ROUNDS):
+            before = dict(self.chosen)
+            self.tabulate()
+            self.choose()
+            if self.chosen == before:
+                break
+            boxings = sum(self._downstream_cost(node, strategy) for node, strategy in self.chosen.items())
+            own = sum(self.candidates[node][s] for node, s in self.chosen.items() if node not in self.fixed)
+            if boxings + own < best[0]:
+                best = boxings + own, boxings, dict(self.chosen)
+        return best[1:]
 
     def tabulate(self) -> None:
         for node in self.program:
@@ -101,10 +125,6 @@ class _Search:
                 costs = self._upstream_costs(node)
                 best = min(costs, key=lambda strategy: costs[strategy] + self._downstream_cost(node, strategy))
             self._commit(node, best)
-
-    def total_cost(self) -> float:
-        own = sum(self.candidates[node][s] for node, s in self.chosen.items() if node not in self.fixed)
-        return own + sum(self._downstream_cost(node, strategy) for node, strategy in self.chosen.items())
 
     def _seeds_of(self, value: Value) -> list[Layout]:
         """With the layouts that other readers bring it to anyway, where those split it no less."""
@@ -143,6 +163,10 @@ class _Search:
         for strategy in strategies:
             if strategy not in known:
                 known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth
+                if node in self.guarded:
+                    operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
+                    price = GUARD_FACTOR * operands / self.topology.network_bandwidth
+                    known[strategy] += price * self.guarded[node].gathered_by(strategy)
 
     def _upstream_costs(self, node: Node) -> dict[Strategy, float]:
         """For each candidate, the cost of having its arguments ready."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from boxing.ir import Program
-from boxing.passes.as_written import choose_as_written, settle_outputs
+from boxing.passes.as_written import Choices, choose_as_written, settle_outputs
 from boxing.passes.collapse_chains import collapse_chains
 from boxing.passes.dead_code import remove_dead_code
 from boxing.passes.fuse import fuse
@@ -82,13 +82,18 @@ def _optimise_boxings(written: Program, baseline: Program, options: Options, top
             program = rewrite(program)
             program = stages[name] = remove_dead_code(program) if options.runs("dead_code") else program
     # The search is a heuristic, and a rewrite can backfire, so each result must beat the baseline.
-    for name in ["infer_layouts"] * options.runs("infer_layouts") + ["place"]:
-        choices = infer_layouts(program, topology) if name == "infer_layouts" else choose_as_written(program, True)
+    for name, choices in _layout_choices(program, options, topology):
         placed = place(program, choices, topology, options.runs("share"))
         routed = route(placed, topology)
         if _is_no_worse(routed, baseline, topology):
             return stages | {name: placed, "route": routed}
     return {"route": baseline}
+
+
+def _layout_choices(program: Program, options: Options, topology: Topology) -> Iterator[tuple[str, Choices]]:
+    if options.runs("infer_layouts"):
+        yield from (("infer_layouts", choices) for choices in infer_layouts(program, topology))
+    yield "place", choose_as_written(program, reduce_at_once=True)
 
 
 def _is_no_worse(routed: Program, baseline: Program, topology: Topology) -> bool:

@@ -1,0 +1,40 @@
+"""Which splits of inputs and variables layout inference should respect, since they save the user memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir.structure import Input, To
+from boxing.ir.written import nearest_strategy
+from boxing.layouts import Layout
+from boxing.passes.as_written import written_layouts
+from boxing.schedule.costs import is_view
+
+
+class SplitWeights(NamedTuple):
+    """The split inputs or variables that one product reads, each with its layout as written."""
+
+    layouts: tuple[tuple[int, Layout], ...]
+    contested: bool
+    """Whether the product needs some argument moved even as written."""
+
+    def gathered_by(self, strategy: Strategy) -> int:
+        return sum(not set(layout.split_axes) <= set(strategy.args[i].split_axes) for i, layout in self.layouts)
+
+
+def split_weights(program: Program) -> dict[Node, SplitWeights]:
+    written = written_layouts(program)
+    resident: set[Value] = set()
+    found = {}
+    for node in program:
+        relays = len(node.args) == 1 and (isinstance(node.op, To) or is_view(node) or node.op.name == "cast")
+        if isinstance(node.op, Input) or (relays and node.args[0] in resident):
+            resident.update(node.results)
+        elif len(node.args) == 2 and not node.op.elementwise and node.op.flops(*node.specs):
+            given = tuple(written[arg] for arg in node.args)
+            layouts = tuple((i, g) for i, g in enumerate(given) if g and g.splits and node.args[i] in resident)
+            if layouts and (strategy := nearest_strategy(node.op, node.specs, given)):
+                moved = any(g and g.splits and g.splits != need.splits for g, need in zip(given, strategy.args))
+                found[node] = SplitWeights(layouts, contested=moved)
+    return found
