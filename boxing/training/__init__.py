@@ -1,0 +1,1 @@
+"""What training needs beyond gradients: optimisers, strategies, checkpoints and an accuracy check."""

@@ -1,0 +1,149 @@
+"""The safetensors format: 8 bytes of header length, a JSON header, and then the tensors, row-major with no gaps.
+
+The safetensors package writes only whole files from one process, so ranks could not each write their part with it.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from boxing.errors import BoxingError, DTypeError
+from boxing.ir import Array, DType, Spec
+from boxing.layouts import Box
+
+_DTYPES: dict[str, DType] = {
+    code: np.dtype(kind)
+    for code, kind in {
+        "BOOL": "?",
+        **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+        **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+        "BF16": ml_dtypes.bfloat16,
+        "F8_E4M3": ml_dtypes.float8_e4m3fn,
+        "F8_E5M2": ml_dtypes.float8_e5m2,
+        "C64": "<c8",
+    }.items()
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_METADATA = "__metadata__"
+_MAX_HEADER_BYTES = 100_000_000
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "it is a zip archive, as torch.save and np.savez make",
+    b"version https://git-lfs": "it is a Git LFS pointer to a file that was never fetched",
+}
+
+
+class CheckpointError(BoxingError, OSError, ValueError):
+    """A checkpoint can't be read or written."""
+
+
+class MissingCheckpointError(CheckpointError, FileNotFoundError):
+    """A checkpoint, or the folder for one, doesn't exist."""
+
+
+class Header(NamedTuple):
+    encoded: bytes
+    """All that precedes the tensors."""
+    starts: dict[str, int]
+    file_size: int
+
+
+def make_header(specs: Mapping[str, Spec]) -> Header:
+    entries, end = {}, 0
+    # Wider elements first, so that every tensor is aligned.
+    for name, spec in sorted(specs.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])):
+        if spec.dtype not in _CODES or name == _METADATA:
+            raise DTypeError(f'safetensors can\'t hold "{name}" of {spec.dtype}. Leave it out with names=.')
+        start, end = end, end + spec.size * spec.dtype.itemsize
+        entries[name] = {"dtype": _CODES[spec.dtype], "shape": spec.shape, "data_offsets": (start, end)}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    encoded = len(text).to_bytes(8, "little") + text
+    starts = {name: len(encoded) + entry["data_offsets"][0] for name, entry in entries.items()}  # type: ignore[operator]
+    return Header(encoded, starts, len(encoded) + end)
+
+
+def write_bytes(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    # Plain writes report a full disk, where writing through a memory map would kill the process.
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
+def write_box(descriptor: int, start: int, shape: tuple[int, ...], box: Box, shard: Array) -> None:
+    """Write one part of the tensor that begins at `start`, a contiguous run at a time."""
+    if not shard.size:
+        return
+    strides = [math.prod(shape[dim + 1 :]) * shard.itemsize for dim in range(len(shape))]
+    last_cut = max((dim for dim, length in enumerate(shape) if shard.shape[dim] != length), default=0)
+    offsets = np.array(start + sum(first * stride for (first, _), stride in zip(box, strides)))
+    for dim in range(last_cut):
+        offsets = np.add.outer(offsets, np.arange(shard.shape[dim]) * strides[dim])
+    runs = np.ascontiguousarray(shard).reshape(offsets.size, -1).view(np.uint8)
+    for run, offset in zip(runs, offsets.ravel().tolist()):
+        write_bytes(descriptor, run.data, offset)
+
+
+def open_tensors(path: Path) -> dict[str, Array | str]:
+    """Read-only maps of the tensors in a file, in the files that an index lists, or in a model's folder.
+
+    A tensor of a dtype that NumPy lacks stands as the name of that dtype.
+    """
+    if path.is_dir():
+        index = path / "model.safetensors.index.json"
+        path = index if index.exists() else path / "model.safetensors"
+    if not path.name.endswith(".index.json"):
+        return _open_file(path)
+    try:
+        files = [path.parent / name for name in dict.fromkeys(json.loads(path.read_bytes())["weight_map"].values())]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise _damaged(path, "it has no weight_map from tensor names to files") from None
+    return {name: tensor for file in files for name, tensor in _open_file(file).items()}
+
+
+def _open_file(path: Path) -> dict[str, Array | str]:
+    with path.open("rb") as file:
+        size, front = os.fstat(file.fileno()).st_size, file.read(32)
+        length = int.from_bytes(front[:8], "little")
+        if size < 8 or length > min(size - 8, _MAX_HEADER_BYTES):
+            other = [what for magic, what in _OTHER_FORMATS.items() if front.startswith(magic)]
+            raise _damaged(path, other[0] if other else f"its {size:,} bytes don't hold a whole header")
+        content = np.memmap(file, np.uint8, "r")
+    data = np.asarray(content[8 + length :])
+    try:
+        header = json.loads(content[8 : 8 + length].tobytes())
+        entries = {name: _entry(fields) for name, fields in header.items() if name != _METADATA}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise _damaged(path, "its header is not a valid list of tensors") from None
+    tensors: dict[str, Array | str] = {}
+    end = 0
+    for name, (start, stop, code, shape) in sorted(entries.items(), key=lambda item: item[1]):
+        dtype = _DTYPES.get(code)
+        if start != end or stop < start or (dtype is not None and stop - start != math.prod(shape) * dtype.itemsize):
+            raise _damaged(path, f'its header gives "{name}" a place that doesn\'t suit its shape or its neighbours')
+        if (end := stop) > data.size:
+            raise _damaged(path, f'it is cut short, in "{name}"')
+        tensors[name] = code if dtype is None else data[start:stop].view(dtype).reshape(shape)
+    if end != data.size:
+        raise _damaged(path, f"it has {data.size - end:,} bytes after its last tensor")
+    return tensors
+
+
+def _entry(fields: dict[str, Any]) -> tuple[int, int, str, tuple[int, ...]]:
+    (start, stop), shape = fields["data_offsets"], tuple(fields["shape"])
+    if not all(type(number) is int and number >= 0 for number in (start, stop, *shape)):
+        raise ValueError
+    return start, stop, str(fields["dtype"]), shape
+
+
+def _damaged(path: Path, why: str) -> CheckpointError:
+    return CheckpointError(
+        f"{path} is damaged, or is not a safetensors file: {why}. Fetch it again, or use an earlier checkpoint."
+    )
