@@ -15,6 +15,10 @@ from boxing.runtime.array import Array
 from boxing.runtime.construction import from_local, from_root, from_shards
 from boxing.runtime.world import rank, world_size
 from boxing.schedule.costs import Topology
+from boxing.training import optim
+from boxing.training.accuracy import check_accuracy
+from boxing.training.checkpoints import load_checkpoint, save_checkpoint
+from boxing.training.strategies import Strategy, annotate
 
 __version__ = "0.1.0"
 
@@ -32,20 +36,26 @@ __all__ = [
     "Plan",
     "S",
     "Split",
+    "Strategy",
     "Tensor",
     "Topology",
     "all_gather",
     "all_reduce",
     "all_to_all",
+    "annotate",
+    "check_accuracy",
     "compile",
     "from_local",
     "from_root",
     "from_shards",
     "grad",
+    "load_checkpoint",
     "nn",
+    "optim",
     "rank",
     "reduce_scatter",
     "reshard",
+    "save_checkpoint",
     "sparse",
     "stop_gradient",
     "top_k",

@@ -1,0 +1,167 @@
+"""Saving and loading an executable's variables. Each rank reads or writes only its own part of the file."""
+
+from __future__ import annotations
+
+import glob
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from boxing.errors import ArgumentError, BoxingError, DTypeError, ShapeError, UnknownNameError
+from boxing.ir import Array, DType, Spec
+from boxing.ir.spec import is_inexact
+from boxing.layouts import Box
+from boxing.runtime.executable import Executable
+from boxing.runtime.team import Team
+from boxing.runtime.values import Port, addend_of
+from boxing.runtime.variables import unset_error
+from boxing.training.tensor_file import (
+    CheckpointError,
+    Header,
+    MissingCheckpointError,
+    make_header,
+    open_tensors,
+    write_box,
+    write_bytes,
+)
+
+T = TypeVar("T")
+Part = tuple[str, tuple[int, ...], Box, Array]
+"""A variable's name and shape, and a box of it with its values."""
+
+_TOKEN_BYTES = 4
+
+
+def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterable[str] | None = None) -> None:
+    """Collective: write the variables, or those in `names`, as whole tensors in one safetensors file.
+
+    All ranks must see the same file system. A file already at `path` stays whole until the new one is.
+    """
+    target, ports = _checked(path, exe, names)
+    team, action = exe._team, f"write {target}"
+    calls = team.allgather("bx.save_checkpoint", (list(ports), secrets.token_hex(_TOKEN_BYTES)))
+    if any(listed != list(ports) for listed, _ in calls):
+        raise ArgumentError("the ranks are saving different variables. Pass the same names on every rank.")
+    if unset := [name for name in exe.variables._unset() if name in ports]:
+        raise unset_error(unset)
+    header = make_header({name: Spec(port.form.shape, port.form.dtype) for name, port in ports.items()})
+    parts = [part for name, port in ports.items() for part in _own_parts(name, port, exe)]
+    draft = target.parent / f"{target.name}.{calls[0][1]}.partial"
+    try:
+        _together(team, action, lambda: _begin(draft, target, header) if team.rank == 0 else None)
+        _together(team, action, lambda: _write_parts(draft, header, parts))
+        _together(team, action, lambda: _publish(draft, target) if team.rank == 0 else None)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def load_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterable[str] | None = None) -> None:
+    """Collective: set the variables, or those in `names`, from a safetensors file, index or model folder.
+
+    The file may come from any mesh, and its floats may have any width. If it doesn't suit, no variable changes.
+    """
+    source, ports = _checked(path, exe, names)
+    tensors = _together(exe._team, f"read {source}", lambda: _matching_tensors(source, ports))
+    for name, port in ports.items():
+        shards = {rank: addend_of(tensors[name][index], port.layout, rank) for rank, index in port.indices.items()}
+        exe.variables._write(name, shards)
+
+
+def _checked(path: object, exe: Executable, names: Iterable[str] | None) -> tuple[Path, dict[str, Port]]:
+    if not isinstance(path, str | os.PathLike) or not isinstance(exe, Executable):
+        raise DTypeError(
+            f"a checkpoint takes a path and then what plan.load returned, not {type(path).__name__} and "
+            f'{type(exe).__name__}. Write ("model.safetensors", exe).'
+        )
+    exe._require_usable()
+    chosen = exe.variables if names is None else [names] if isinstance(names, str) else names
+    return Path(path), {name: exe.variables._port(name) for name in sorted(chosen)}
+
+
+def _together(team: Team, action: str, work: Callable[[], T]) -> T:
+    """Do `work` on every rank. If any fails, all raise the first one's error."""
+    failure: BoxingError | None = None
+    try:
+        result = work()
+    except BoxingError as error:
+        failure = error
+    except OSError as error:
+        where = f" on rank {team.rank}" if team.rank else ""
+        kind = MissingCheckpointError if isinstance(error, FileNotFoundError) else CheckpointError
+        failure = kind(
+            f"can't {action}{where}: {error}. Nothing has changed. Check the path, that every rank can reach it, "
+            "and the free space."
+        )
+    for found in team.allgather("agreeing on a checkpoint", failure):
+        if found is not None:
+            raise found
+    return result
+
+
+def _own_parts(name: str, port: Port, exe: Executable) -> list[Part]:
+    """Of several copies of a shard, the first is written."""
+    layout, mesh, shape = port.layout, port.layout.mesh, port.form.shape
+    shards, copied_along = port.views, layout.replica_axes
+    if layout.partial:
+        whole = exe.variables[name].numpy()
+        shards = {rank: whole[index] for rank, index in port.indices.items()}
+        copied_along += layout.partial_axes
+    first = [rank for rank in shards if mesh.index_along(copied_along, mesh.positions[rank]) == 0]
+    return [(name, shape, layout.box(shape, rank) or (), shards[rank]) for rank in first]
+
+
+def _begin(draft: Path, target: Path, header: Header) -> None:
+    if target.is_dir():
+        raise CheckpointError(f"{target} is a folder. Name a file, such as {target / 'model.safetensors'}.")
+    for left_by_a_killed_save in target.parent.glob(f"{glob.escape(target.name)}.{'??' * _TOKEN_BYTES}.partial"):
+        left_by_a_killed_save.unlink()
+    with draft.open("xb", buffering=0) as file:
+        write_bytes(file.fileno(), header.encoded, 0)
+        file.truncate(header.file_size)
+
+
+def _write_parts(draft: Path, header: Header, parts: list[Part]) -> None:
+    with draft.open("r+b", buffering=0) as file:
+        for name, shape, box, shard in parts:
+            write_box(file.fileno(), header.starts[name], shape, box, shard)
+        os.fsync(file.fileno())
+
+
+def _publish(draft: Path, target: Path) -> None:
+    draft.replace(target)
+    # Some file systems can't sync a folder, and the new file is in place either way.
+    with suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _matching_tensors(source: Path, ports: dict[str, Port]) -> dict[str, Array]:
+    tensors, matching = open_tensors(source), {}
+    if missing := [name for name in ports if name not in tensors]:
+        listed = ", ".join(f'"{name}"' for name in missing[:4]) + f" and {len(missing) - 4} more" * (len(missing) > 4)
+        raise UnknownNameError(f"{source} has no tensor named {listed}. To load only some variables, pass names=.")
+    for name, port in ports.items():
+        tensor, (shape, dtype) = tensors[name], port.form[:2]
+        if isinstance(tensor, str) or not _converts(tensor.dtype, dtype):
+            stored = tensor if isinstance(tensor, str) else tensor.dtype
+            raise DTypeError(f'"{name}" is {stored} in {source}, but the variable is {dtype}. Declare it alike.')
+        if tensor.shape != shape:
+            raise ShapeError(f'"{name}" is {tensor.shape} in {source}, but the variable is {shape}. Declare it alike.')
+        matching[name] = tensor
+    return matching
+
+
+def _converts(stored: DType, wanted: DType) -> bool:
+    """Floats may be rounded. Integers in a file of floats are quantised weights, which a cast would garble."""
+    if stored.kind in "biuc":
+        return is_inexact(wanted) == is_inexact(stored) and bool(np.can_cast(stored, wanted))
+    return is_inexact(wanted)

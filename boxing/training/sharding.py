@@ -1,0 +1,42 @@
+"""The layouts that ZeRO is made of, and boxings that no pass may move."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from boxing.graph import Graph
+from boxing.ir import Shape, Spec
+from boxing.ir.spec import as_dtype, as_shape, fitted
+from boxing.ir.structure import To
+from boxing.layouts import Layout
+from boxing.layouts.volumes import largest_shard
+from boxing.recording import Tensor, apply
+
+_NEARLY_EVEN = 1.02
+"""An outer dim has contiguous shards, which is worth this much imbalance."""
+
+
+def pin(tensor: Tensor, layout: Layout) -> Tensor:
+    return apply(To(layout, pinned=True), tensor)
+
+
+def scattered(layout: Layout, shape: Shape, axes: tuple[int, ...]) -> Layout:
+    """`layout`, split further by those of `axes` that only copy it, along the dim that divides best."""
+    layout = layout.fit(shape)
+    free = tuple(axis for axis in axes if axis in layout.replica_axes)
+    if not free or not shape:
+        return layout
+    choices = [layout.split_further(dim, free, length).fit(shape) for dim, length in enumerate(shape)]
+    least = min(largest_shard(choice, shape) for choice in choices)
+    return next(choice for choice in choices if largest_shard(choice, shape) <= _NEARLY_EVEN * least)
+
+
+def scattered_variable(
+    graph: Graph, name: str, shape: Any, dtype: Any, layout: Layout, init: Any, axes: tuple[int, ...]
+) -> Tensor:
+    """A variable that is stored split along `axes` too, and gathered to `layout` for use."""
+    spec = Spec(as_shape(shape), as_dtype(dtype))
+    used = fitted(layout, spec, f'variable "{name}"')
+    stored = scattered(used, spec.shape, axes)
+    variable = graph.variable(name, shape, dtype, stored, init)
+    return variable if stored == used else pin(variable, used)
