@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from boxing.errors import ArgumentError
+from boxing.files import write_text
 from boxing.ir import Literal, Node
 from boxing.passes.lowering import lower
 from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
+from boxing.reports import data, explanation, graphs, page, stages
 from boxing.reports.facts import Facts
 from boxing.reports.summary import summary
-from boxing.reports.wording import counted, printable, size
 from boxing.runtime import loading
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.costs import bytes_received
+from boxing.wording import Text, counted, printable, size
 
 if TYPE_CHECKING:
     from boxing.runtime.array import Array
@@ -109,6 +113,38 @@ class Plan:
         name one memory with another executable's. `debug` checks in each run that B inputs agree.
         """
         return loading.load(self._request, comm, transport, timeout, share, debug)
+
+    def explain(self, collective: int | None = None, *, after: str | None = None) -> str:
+        """Each collective's tensors, cost and cause, with warnings, memory and what each pass changed.
+
+        Given a `collective`'s number, only that one, in full. Given `after`, the IR after that pass.
+        """
+        if collective is not None and after is not None:
+            raise ArgumentError("explain got both a collective and a pass. Ask for one at a time.")
+        if after is not None:
+            return Text.of(stages.listing(self._facts, after))
+        if collective is not None:
+            return Text.of(explanation.one_collective(self._facts, collective))
+        return Text.of(explanation.explanation(self._facts))
+
+    def to_json(self) -> str:
+        """The totals, collectives and warnings, in a format that has a `version`."""
+        return data.plan_json(self._facts)
+
+    def to_networkx(self) -> Any:
+        """A `networkx.MultiDiGraph` with a node for each step, numbered in order, and an edge for each tensor read."""
+        return graphs.to_networkx(self._facts)
+
+    def to_dot(self) -> str:
+        """The same graph, for Graphviz."""
+        return graphs.to_dot(self._facts)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one interactive page that works offline."""
+        write_text(path, page.page(self._facts))
+
+    def _repr_html_(self) -> str:
+        return page.framed(self._facts)
 
     def __str__(self) -> str:
         return "\n".join(summary(self._facts))

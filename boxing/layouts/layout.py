@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.errors import LayoutError, LimitError
+from boxing.errors import LayoutError, LimitError, ShapeError
 from boxing.layouts.boxes import Box, Pieces, box_shape, box_slices, even_pieces, pieces_of_sizes, subdivide
+from boxing.layouts.drawing import draw
 from boxing.layouts.placements import B, Broadcast, Partial, Placement, Split, commute
 
 MAX_RANKS = 2**20
@@ -253,6 +254,16 @@ class Layout:
         """That rank's part of a tensor of this shape, or None outside the mesh."""
         box = self.fit(tuple(shape)).box(tuple(shape), rank)
         return None if box is None else box_slices(box)
+
+    def draw(self, shape: Sequence[int]) -> str:
+        """A picture, in text, of which ranks hold which part of a tensor of this shape."""
+        try:
+            lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
+        except TypeError:
+            lengths = (-1,)
+        if any(length < 0 for length in lengths):
+            raise ShapeError(f"{shape!r} is not a shape. Give a tuple of integers, each 0 or more.")
+        return draw(self.fit(lengths), lengths)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

@@ -12,13 +12,21 @@ import numpy as np
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Cause, Check, Input, Sink
 from boxing.layouts import Layout, Mesh
+from boxing.layouts.volumes import Counts
 from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
-from boxing.reports.wording import mesh_name
 from boxing.schedule.collective import Collective, Hop
 from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, node_seconds
 from boxing.schedule.local import Keep, MakePartial, Rescale
 from boxing.schedule.traffic import received, volume
+from boxing.wording import numbers
+
+
+def mesh_name(mesh: Mesh) -> str:
+    axes = " x ".join(f"{name}={length}" for name, length in zip(mesh.names, mesh.shape))
+    if not mesh.ranks_were_chosen:
+        return axes
+    return f"{axes} on rank{'s' * (mesh.size > 1)} {numbers(mesh.ranks)}"
 
 
 class Member(NamedTuple):
@@ -69,6 +77,15 @@ class Transfer(NamedTuple):
         return ",".join(self.axes) or ("2 meshes" if self.op.pattern.other_mesh else "neighbours")
 
     @property
+    def group_size(self) -> int:
+        pattern = self.op.pattern
+        return len(pattern.groups[0]) if pattern.other_mesh else pattern.mesh.count(pattern.axes)
+
+    @property
+    def group_count(self) -> int:
+        return 1 if self.op.pattern.other_mesh else self.op.pattern.mesh.size // self.group_size
+
+    @property
     def cause(self) -> Cause:
         """That of the largest member."""
         return max(self.members, key=lambda member: member.bytes_received).cause
@@ -113,6 +130,11 @@ class Facts:
     @cached_property
     def meshes(self) -> list[Mesh]:
         return list(dict.fromkeys(result.layout.mesh for node in self.program for result in node.results))
+
+    @cached_property
+    def ranks(self) -> Counts:
+        """All that take part, in order."""
+        return np.unique(np.concatenate([mesh.rank_array for mesh in self.meshes]))
 
     @cached_property
     def title(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from boxing.errors import short_line
 from boxing.reports.facts import Facts, Transfer
-from boxing.reports.wording import counted, listed, numbers, printable, size, table
+from boxing.wording import counted, listed, numbers, printable, size, table
 
 FOLD_FROM = 9
 """Fewer collectives than this each get a line."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from boxing.layouts import Mesh
-
 
 def size(count: float) -> str:
     """As `512 B`, `1.5 MiB` or `128 KiB`."""
@@ -45,13 +43,6 @@ def numbers(values: Sequence[int]) -> str:
     return f"{values[0]}, {values[1]}, {values[2]} and {len(values) - 3:,} more"
 
 
-def mesh_name(mesh: Mesh) -> str:
-    axes = " x ".join(f"{name}={length}" for name, length in zip(mesh.names, mesh.shape))
-    if not mesh.ranks_were_chosen:
-        return axes
-    return f"{axes} on rank{'s' * (mesh.size > 1)} {numbers(mesh.ranks)}"
-
-
 def printable(text: str) -> str:
     """With line breaks and terminal codes spelled out, so that a name can't forge a line of a report."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -64,3 +55,14 @@ def table(rows: Sequence[Sequence[str]], right: Iterable[int] = ()) -> list[str]
     align = dict.fromkeys(right, str.rjust)
     padded = ([align.get(at, str.ljust)(cell, widths[at]) for at, cell in enumerate(row)] for row in cells)
     return [f" {'  '.join(row)}".rstrip() for row in padded]
+
+
+class Text(str):
+    """Lines that a prompt or a notebook shows as they are, without quotes."""
+
+    @staticmethod
+    def of(lines: Iterable[str]) -> Text:
+        return Text("\n".join(map(printable, lines)))
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,68 @@
+"""A plan as JSON. docs/inspecting.md gives the schema; keys may be added, but none may change its meaning."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from boxing.layouts import Layout, Mesh
+from boxing.reports.facts import Facts, Member, Totals, Transfer
+from boxing.reports.surprises import surprises
+
+VERSION = 1
+
+
+def plan_json(facts: Facts) -> str:
+    meshes = {mesh: index for index, mesh in enumerate(facts.meshes)}
+    document = {
+        "version": VERSION,
+        "meshes": [{"axes": dict(zip(mesh.names, mesh.shape)), "ranks": _ranks(mesh)} for mesh in meshes],
+        "totals": _totals(facts.totals),
+        "baseline": _totals(facts.baseline),
+        "peak_bytes": facts.compilation.memory.peak_bytes,
+        "collectives": [_collective(transfer, meshes) for transfer in facts.transfers],
+        "warnings": [{"code": s.code, "message": s.message, "source": s.source} for s in surprises(facts)],
+    }
+    return json.dumps(document, indent=1)
+
+
+def _ranks(mesh: Mesh) -> list[int] | None:
+    return list(mesh.ranks) if mesh.ranks != tuple(range(mesh.size)) else None
+
+
+def _cost(of: Totals | Transfer) -> dict[str, Any]:
+    return {"bytes_received": of.bytes_received, "busiest_rank_bytes": of.busiest, "predicted_seconds": of.seconds}
+
+
+def _totals(totals: Totals) -> dict[str, Any]:
+    return {"collectives": totals.collectives, **_cost(totals)}
+
+
+def _collective(transfer: Transfer, meshes: dict[Mesh, int]) -> dict[str, Any]:
+    return {
+        "kind": transfer.op.name,
+        "reduction": transfer.op.pattern.reduction,
+        "axes": transfer.axes,
+        "group_count": transfer.group_count,
+        "group_size": transfer.group_size,
+        **_cost(transfer),
+        "not_fused": transfer.op.unfused or None,
+        "tensors": [_tensor(member, meshes) for member in transfer.members],
+    }
+
+
+def _tensor(member: Member, meshes: dict[Mesh, int]) -> dict[str, Any]:
+    def placed(layout: Layout) -> dict[str, Any]:
+        return {"mesh": meshes[layout.mesh], "layout": str(layout)}
+
+    return {
+        "name": member.name,
+        "shape": member.hop.spec.shape,
+        "dtype": str(member.hop.spec.dtype),
+        "before": placed(member.hop.source),
+        "after": placed(member.hop.target),
+        "bytes_received": member.bytes_received,
+        "asked": member.cause.asked,
+        "why": member.cause.why,
+        "sources": member.cause.sources,
+    }
