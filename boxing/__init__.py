@@ -1,11 +1,13 @@
 """boxing: write NumPy code over whole tensors, say how they lie across MPI ranks, and compile it."""
 
-from boxing import nn, sparse
+from boxing import extend, nn, sparse
 from boxing.autodiff import grad, stop_gradient
 from boxing.compiler import compile
 from boxing.errors import BoxingError, BoxingWarning
 from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
+from boxing.ops.gathering import dynamic_slice
+from boxing.ops.local import local_map
 from boxing.ops.sorting import top_k
 from boxing.plan import Plan
 from boxing.recording import Tensor
@@ -45,11 +47,14 @@ __all__ = [
     "annotate",
     "check_accuracy",
     "compile",
+    "dynamic_slice",
+    "extend",
     "from_local",
     "from_root",
     "from_shards",
     "grad",
     "load_checkpoint",
+    "local_map",
     "nn",
     "optim",
     "rank",

@@ -2,8 +2,8 @@
 
 A rule labels each dim of an op's arguments and results, as einsum does. Dims with one label, a
 *factor*, are split alike, and then the op runs on each rank's shards with no communication.
-`None` labels a dim that every rank needs whole. `Window` and `Scaled` label a dim that follows a
-factor at other coordinates.
+`None` labels a dim that every rank needs whole. `Window`, `Scaled` and `Ragged` label a dim that
+follows a factor at other coordinates.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from boxing.ir.literal import Literal
 from boxing.layouts import REDUCTIONS, Pieces
 
 Factor = str | int
@@ -67,7 +68,30 @@ class Scaled:
         return tuple((-(-a // self.scale), -(-b // self.scale)) for a, b in pieces)
 
 
-Label = Factor | Window | Scaled | None
+@dataclass(frozen=True)
+class Ragged:
+    """This dim has the indices from `offsets[i]` up to `offsets[i + 1]` for index i of a factor."""
+
+    factor: Factor
+    offsets: Literal
+
+    def factor_length(self, dim_length: int) -> int:
+        return len(self.offsets.array) - 1
+
+    def from_factor(self, pieces: Pieces, dim_length: int) -> Pieces:
+        return tuple((int(self.offsets.array[a]), int(self.offsets.array[b])) for a, b in pieces)
+
+    def to_factor(self, pieces: Pieces, dim_length: int) -> Pieces | None:
+        """Cuts that fall inside a run move up to its end."""
+
+        def cut(j: int) -> int:
+            return self.factor_length(dim_length) if j == dim_length else int(self.offsets.array.searchsorted(j))
+
+        return tuple((cut(a), cut(b)) for a, b in pieces) if dim_length else None
+
+
+Follower = Window | Scaled | Ragged
+Label = Factor | Follower | None
 
 
 @dataclass(frozen=True)
@@ -112,7 +136,7 @@ class Rule:
 
 
 def factor_of(label: Label) -> Factor | None:
-    return label.factor if isinstance(label, Window | Scaled) else label
+    return label.factor if isinstance(label, Follower) else label
 
 
 def broadcast_labels(shape: Sequence[int], result_shape: Sequence[int]) -> tuple[Label, ...]:

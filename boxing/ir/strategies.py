@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from boxing.ir.rule import Factor, Label, Linear, Rule, Scaled, Window, factor_of
+from boxing.ir.rule import Factor, Follower, Label, Linear, Rule, Window, factor_of
 from boxing.ir.spec import Spec, is_half
 from boxing.layouts import DimSplit, Layout, Mesh, Pieces, box_shape, commute, even_pieces
 from boxing.layouts.layout import canonical
@@ -67,7 +67,7 @@ class _Search:
         self.lengths: dict[Factor, int] = {}
         for labels, spec in zip(rule.args + rule.results, [*args, *results]):
             for label, length in zip(labels, spec.shape, strict=True):
-                if isinstance(label, Window | Scaled):
+                if isinstance(label, Follower):
                     self.lengths[label.factor] = label.factor_length(length)
                 elif label is not None:
                     self.lengths[label] = length
@@ -106,15 +106,15 @@ class _Search:
             factor = factor_of(label)
             if factor is None or factor not in self.splittable:
                 continue
-            if not isinstance(label, Window | Scaled):
+            if not isinstance(label, Follower):
                 offers.append(_Offer(factor, split.axes, split.pieces))
                 continue
             own = layout.pieces(split, length)
             pieces = label.to_factor(own, length)
             even = even_pieces(self.lengths[factor], self.mesh.sizes(split.axes))
-            if pieces and pieces != even and (isinstance(label, Scaled) or _balanced(pieces, own, even)):
+            if pieces and pieces != even and (not isinstance(label, Window) or _balanced(pieces, own, even)):
                 offers.append(_Offer(factor, split.axes, pieces))
-                if isinstance(label, Scaled):
+                if not isinstance(label, Window):
                     continue
             offers.append(_Offer(factor, split.axes, None))
         return offers
@@ -181,7 +181,7 @@ class _Search:
         splits = []
         for factor, axes, pieces in assignment:
             for dim, label in enumerate(labels):
-                if isinstance(label, Window | Scaled) and label.factor == factor:
+                if isinstance(label, Follower) and label.factor == factor:
                     whole = pieces or even_pieces(self.lengths[factor], self.mesh.sizes(axes))
                     splits.append(DimSplit(dim, axes, label.from_factor(whole, spec.shape[dim])))
                 elif label == factor:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import ArgumentError, BoundsError, DTypeError, ShapeError
-from boxing.ir import Shape
-from boxing.recording import Tensor
+from boxing.errors import ArgumentError, BoundsError, BoxingError, DTypeError, ShapeError
+from boxing.ir import Array, DType, Shape
+from boxing.recording import Tape, Tensor
 
 
 def as_integer(value: Any, what: str) -> int:
@@ -56,3 +56,19 @@ def common_shape(shapes: list[Shape], what: str) -> Shape:
             "Make each dim's lengths equal, or 1."
         )
     return tuple(max(column, default=1) for column in columns)
+
+
+def stored_as(tape: Tape, value: Any, dtype: DType) -> Tensor:
+    """What assigning `value` into an array of `dtype` would store."""
+    if isinstance(value, Tensor):
+        return tape.tensor(value) if value.dtype == dtype else tape.tensor(value).astype(dtype)
+    return tape.tensor(array_of(value, dtype))
+
+
+def array_of(value: Any, dtype: DType) -> Array:
+    try:
+        return np.asarray(value, dtype)
+    except BoxingError:
+        raise
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ArgumentError(f"this value can't be held as {dtype}: {error}. Change it, or the dtype.") from None

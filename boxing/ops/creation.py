@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError
-from boxing.ir import Array, DType, Example, Literal, Op, Rule, Shard, Spec
+from boxing.ir import Array, Example, Literal, Op, Rule, Shard, Spec
 from boxing.ir.spec import accumulator, as_dtype, as_shape
 from boxing.layouts import Layout
-from boxing.ops.arguments import as_integer
+from boxing.ops.arguments import as_integer, stored_as
+from boxing.ops.random import Random
 from boxing.ops.reshaping import expand_dims
 from boxing.ops.views import broadcast_to
 from boxing.recording import Tape, Tensor, implements
@@ -74,9 +75,8 @@ def arange(tape: Tape, start: Any, stop: Any = None, step: Any = 1, dtype: Any =
 
 def full(tape: Tape, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
     """A broadcast view of the value, which takes no memory."""
-    wanted: DType | None = None if dtype is None else as_dtype(dtype)
-    value = tape.tensor(fill_value, wanted)
-    return broadcast_to(value if wanted is None or value.dtype == wanted else value.astype(wanted), shape)
+    value = tape.tensor(fill_value) if dtype is None else stored_as(tape, fill_value, as_dtype(dtype))
+    return broadcast_to(value, shape)
 
 
 def diagonal_numbers(tape: Tape, rows: int, columns: int, k: Any) -> tuple[Tensor, Tensor]:
@@ -93,6 +93,11 @@ class Constructors:
     """The methods of `bx.Graph` that make tensors. With no `layout`, each is made where it is needed."""
 
     _tape: Tape
+
+    @property
+    def random(self) -> Random:
+        """`g.random.normal` and `g.random.uniform`."""
+        return Random(self._tape)
 
     def constant(self, value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
         """A copy of an array or a scalar."""

@@ -1,16 +1,264 @@
-"""Indexing."""
+"""Reading by index, and its opposite, adding up by index. A split table stays where it is."""
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from boxing.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
+from boxing.ir.spec import accumulator, is_inexact
+from boxing.layouts import REDUCTIONS, Box, Layout
+from boxing.ops.addressing import Addressing, address, index_tensors
+from boxing.ops.arguments import as_integer, as_integers, common_shape, normalize_axis
+from boxing.ops.creation import arange
+from boxing.ops.reshaping import ravel, reshape
 from boxing.ops.slicing import sliced
-from boxing.ops.subscripts import parse_subscript
-from boxing.recording import Tensor, implements
+from boxing.ops.subscripts import Index, in_bounds, parse_subscript
+from boxing.recording import Tensor, apply, implements, tape_of
+
+_WIDE_ROW = 12
+"""From this many elements on, adding whole rows beats `np.add.at` on each column."""
+
+
+@dataclass(frozen=True)
+class Take(Op):
+    """Each rank reads the picks that its shard of the table has, and leaves zeros for a pending sum to fill."""
+
+    at: Addressing
+
+    def infer(self, table: Spec, *indices: Spec) -> Spec:
+        return Spec(self.at.selected(table.shape, self.at.index_shape), table.dtype)
+
+    def rule(self, table: Spec, *indices: Spec) -> Rule:
+        return Rule(
+            [range(table.ndim), *self.at.index_labels(indices)],
+            [self.at.selected(range(table.ndim), self.at.factors)],
+            reduced=dict.fromkeys(self.at.looked_up, "sum"),
+            linear=[Linear((0,), REDUCTIONS)],
+        )
+
+    def kernel(self, shard: Shard, table: Array, *indices: Array, out: Array) -> None:
+        at = self.at
+        local, missed = at.locate(shard.args[0], indices)
+        if table.size and len(local) == 1 and table.flags.c_contiguous:
+            # The indices are checked already, and the default mode would buffer `out`.
+            table.take(local[0], at.dims[0], out, mode="clip")
+        elif table.size:
+            picks = dict(zip(at.dims, local))
+            out[...] = table[tuple(picks.get(dim, slice(None)) for dim in range(table.ndim))]
+        if missed is not None:
+            missed = np.broadcast_to(missed, out.shape[at.position : at.position + len(at.index_shape)])
+            # Adding -0.0 changes no bits, whereas -0.0 + 0.0 is 0.0.
+            zero = np.zeros((), out.dtype)
+            out[(slice(None),) * at.position + (missed,)] = -zero if is_inexact(out.dtype) else zero
+
+    def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
+        return [scatter_sum(self.at, grad, indices), *[None] * len(indices)]
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        dtypes = [("float64", "int64"), ("int8", "int8"), ("bool", "int8")]
+        yield Example(lambda x, i: x[i % 10 - 5], [(5, 3), (4,)], dtypes)
+        yield Example(lambda x, i: np.take(x, i % 3, axis=1), [(2, 3), (3, 2)], dtypes[:1])
+        yield Example(lambda x, i: x[np.arange(5), i % 3], [(5, 3), (5,)], dtypes[:1])
+        yield Example(lambda x, i: x[i % 3, :, [[0], [1]]], [(3, 2, 2), (3,)], dtypes[:1])
+        yield Example(lambda x, i: np.take_along_axis(x, i % 3, 0), [(3, 5), (2, 5)], dtypes[:1])
+        yield Example(lambda x, i: x[i % 5], [(5,), ()], dtypes[:1])
+
+
+@dataclass(frozen=True)
+class ScatterSum(Op):
+    """A table of zeros with the updates added where they point. Split indices leave a pending sum."""
+
+    at: Addressing
+
+    def infer(self, updates: Spec, *indices: Spec) -> Spec:
+        return Spec(self.at.table_shape(updates.shape), updates.dtype)
+
+    def rule(self, updates: Spec, *indices: Spec) -> Rule:
+        table = range(self.infer(updates).ndim)
+        return Rule(
+            [self.at.selected(table, self.at.factors), *self.at.index_labels(indices)],
+            [table],
+            reduced={factor: "sum" for factor in self.at.factors if factor not in table},
+            linear=[Linear((0,))],
+        )
+
+    def strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        """Also sends the updates to the table's wished layout, which beats reducing a table larger than they are."""
+        found = super().strategies(args, given, wish)
+        if found and wish is not None:
+            found += super().strategies(args, (None,) * len(args), wish)
+        return tuple(dict.fromkeys(found))
+
+    def kernel(self, shard: Shard, updates: Array, *indices: Array, out: Array) -> None:
+        out.fill(0)
+        add_at(*picks_first(self.at, shard.results[0], out, updates, indices))
+
+    def gradient(self, grad: Tensor, result: Tensor, updates: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
+        return [apply(Take(self.at), grad, *indices), *[None] * len(indices)]
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        def whole(updates: Array, index: Array) -> Array:
+            table = np.zeros((3, 2), updates.dtype)
+            np.add.at(table, index % 3, updates)
+            return table
+
+        yield Example(
+            lambda updates, index: scatter_sum(Addressing((0,), (3,), (None,), (5,)), updates, [index % 3]),
+            [(5, 2), (5,)],
+            [("float64", "int64"), "int8"],
+            whole,
+        )
+
+
+def scatter_sum(at: Addressing, updates: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    wide = accumulator(updates.dtype)
+    if wide == updates.dtype:
+        return apply(ScatterSum(at), updates, *indices)
+    return apply(ScatterSum(at), updates.astype(wide), *indices).astype(updates.dtype)
+
+
+def picks_first(
+    at: Addressing, box: Box, table: Array, updates: Array, indices: Sequence[Array]
+) -> tuple[Array, tuple[Array, ...], Array]:
+    """A view of the table with the indexed dims first, flat indices into it, and a row of updates for each."""
+    local, missed = at.locate(box, indices)
+    count = len(at.index_shape)
+    table = np.moveaxis(table, at.dims, range(len(at.dims)))
+    updates = np.moveaxis(updates, range(at.position, at.position + count), range(count))
+    shape = updates.shape[:count]
+    local = [np.broadcast_to(index, shape) for index in local]
+    if missed is None:
+        rows = updates.reshape(math.prod(shape), *updates.shape[count:])
+        return table, tuple(index.reshape(-1) for index in local), rows
+    hit = ~np.broadcast_to(missed, shape)
+    return table, tuple(index[hit] for index in local), updates[hit]
+
+
+def add_at(table: Array, picks: tuple[Array, ...], rows: Array) -> None:
+    """As `np.add.at`, which is fast only on one dim."""
+    if math.prod(rows.shape[1:]) < _WIDE_ROW:
+        for column in np.ndindex(rows.shape[1:]):
+            np.add.at(table[..., *column], picks, rows[:, *column])
+        return
+    keys = np.ravel_multi_index(picks, table.shape[: len(picks)]) if len(picks) > 1 else picks[0]
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    counts = np.diff(starts, append=len(keys))
+    # A popular place gets one sum. The others get one row each in a round, so neither loop is long.
+    popular = counts > math.isqrt(len(keys))
+    for start, count in zip(starts[popular], counts[popular]):
+        group = order[start : start + count]
+        table[tuple(index[group[0]] for index in picks)] += rows[group].sum(axis=0, dtype=accumulator(rows.dtype))
+    starts, ends = starts[~popular], (starts + counts)[~popular]
+    batch = max((1 << 18) // rows[:1].nbytes, 1) if len(rows) else 1
+    while len(starts):
+        for first in range(0, len(starts), batch):
+            group = order[starts[first : first + batch]]
+            table[tuple(index[group] for index in picks)] += rows[group]
+        left = starts + 1 < ends
+        starts, ends = starts[left] + 1, ends[left]
 
 
 @implements(operator.getitem)
 def getitem(a: Tensor, index: Any) -> Tensor:
     subscript = parse_subscript(index, a.shape)
-    return subscript.from_plain(sliced(a, subscript.runs))
+    plain = sliced(a, subscript.runs)
+    if subscript.indices:
+        at, indices = address(plain, subscript.indices, subscript.index_shape)
+        plain = apply(Take(at), plain, *indices)
+    return subscript.from_plain(plain)
+
+
+def _integers(indices: Any, call: str) -> Index:
+    index = indices if isinstance(indices, Tensor) else np.asarray(indices)
+    if index.dtype.kind not in "iub" and index.size:
+        raise DTypeError(f"the indices of {call} are {index.dtype}. Convert them to integers with .astype.")
+    return index if index.dtype.kind in "iu" else index.astype(np.intp)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+    table, index = tape_of([a, indices]).tensor(a), _integers(indices, "take")
+    table, dim = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
+    if mode not in ("raise", "wrap", "clip"):
+        raise ArgumentError(f'mode={mode!r} is unknown. Use "raise", "wrap" or "clip".')
+    if mode != "raise" and (length := table.shape[dim]):
+        index = index.astype(np.intp)
+        index = index % length if mode == "wrap" else index.clip(0, length - 1)
+    return getitem(table, (slice(None),) * dim + (index,))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
+    table, index = tape_of([arr, indices]).tensor(arr), _integers(indices, "take_along_axis")
+    table, along = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
+    if index.ndim != table.ndim:
+        raise ShapeError(f"the indices are {index.shape}, but the tensor is {table.shape}. Give them as many dims.")
+    others = tuple(1 if dim == along else length for dim, length in enumerate(table.shape))
+    shape = common_shape([others, index.shape], f"apart from axis {along}, the tensor and the indices")
+    if not isinstance(index, Tensor):
+        index = in_bounds(index, table.shape[along], along)
+    follows = tuple(dim if dim != along and others[dim] == shape[dim] else None for dim in range(table.ndim))
+    at = Addressing(tuple(range(table.ndim)), table.shape, follows, shape)
+    arrays = [index if dim == along else np.zeros((), np.intp) for dim in at.looked_up]
+    return apply(Take(at), table, *index_tensors(table.tape, arrays, table.ndim))
+
+
+@implements(np.ix_)
+def open_mesh(*args: Any) -> tuple[Any, ...]:
+    vectors = [arg if isinstance(arg, Tensor) else np.ix_(arg)[0] for arg in args]
+    if any(vector.ndim != 1 for vector in vectors):
+        raise ShapeError(f"np.ix_ got shapes {[vector.shape for vector in vectors]}. Give it vectors.")
+    return tuple(
+        vector.reshape([len(vector) if dim == own else 1 for dim in range(len(args))])
+        for own, vector in enumerate(vectors)
+    )
+
+
+def dynamic_slice(t: Tensor, starts: Any, sizes: Any) -> Tensor:
+    """The block of shape `sizes` from `starts`, each an integer or a 0-d integer tensor, or all one tensor.
+
+    A negative start counts from the end. A block that leaves the tensor raises, and is never shifted to fit.
+    """
+    several = starts.ndim if isinstance(starts, Tensor) else np.iterable(starts)
+    starts, sizes = list(starts) if several else [starts], as_integers(sizes, "a size")
+    t = tape_of([t, *starts]).tensor(t)
+    if not len(starts) == len(sizes) == t.ndim:
+        raise ShapeError(
+            f"the tensor is {t.shape}, but dynamic_slice got {len(starts)} starts and {len(sizes)} sizes. "
+            "Give one of each for every dim."
+        )
+    fixed: list[slice] = []
+    moving: dict[int, Tensor] = {}
+    for dim, (start, size, length) in enumerate(zip(starts, sizes, t.shape)):
+        first = 0 if isinstance(start, Tensor) else as_integer(start, "a start")
+        first += length * (first < 0)
+        if not 0 <= first <= first + size <= length:
+            raise BoundsError(f"{size} elements from {start} don't fit in axis {dim} of length {length}. Take fewer.")
+        fixed.append(slice(None) if isinstance(start, Tensor) else slice(first, first + size))
+        if isinstance(start, Tensor):
+            moving[dim] = _forward_start(start, length) + arange(t.tape, size)
+    t = getitem(t, tuple(fixed))
+    # The dim that shrinks most goes first, so that the steps between are small.
+    for dim in sorted(moving, key=lambda dim: sizes[dim] / max(t.shape[dim], 1)):
+        t = take(t, moving[dim], dim)
+    return t
+
+
+def _forward_start(start: Tensor, length: int) -> Any:
+    """Counted from the front, unless it is out of range, so that a block can't wrap around the end."""
+    if start.size != 1 or start.dtype.kind not in "iu":
+        raise DTypeError(f"a start of dynamic_slice is {start!r}. Give an integer or a 0-d integer tensor.")
+    start = reshape(start, ()).astype(np.intp)
+    return np.where((start < 0) & (start >= -length), start + length, start)

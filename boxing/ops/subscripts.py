@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,40 +35,34 @@ class Subscript(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return _inserted(self.sliced_shape, self.position, self.index_shape)
+        return inserted(self.sliced_shape, self.position, self.index_shape)
 
     def from_plain(self, plain: Tensor) -> Tensor:
-        if plain.shape == self.shape and self._same_order:
-            return plain
-        if not self._same_order:
-            plain = moveaxis(plain, self._index_dims(plain_position(list(self.indices))), self._index_dims(0))
-        return reshape(plain, self.shape)
+        made, wanted = self._positions
+        return reshape(moveaxis(plain, self._index_dims(made), self._index_dims(wanted)), self.shape)
 
     def to_plain(self, result: Tensor) -> Tensor:
-        """The inverse of `from_plain`."""
+        made, wanted = self._positions
         others = tuple(run.length for dim, run in enumerate(self.runs) if dim not in self.indices)
-        position = plain_position(list(self.indices))
-        if self._same_order:
-            return reshape(result, _inserted(others, position, self.index_shape))
-        return moveaxis(reshape(result, self.index_shape + others), self._index_dims(0), self._index_dims(position))
+        result = reshape(result, inserted(others, wanted, self.index_shape))
+        return moveaxis(result, self._index_dims(wanted), self._index_dims(made))
 
     @property
-    def _same_order(self) -> bool:
-        """False where an integer or None parts the index arrays, which sends their dims to the front."""
-        before = self.runs[: plain_position(list(self.indices))]
-        return self.position > 0 or all(run.length == 1 for run in before)
+    def _positions(self) -> tuple[int, int]:
+        """Where the plain selection has the index arrays' dims, and where among its dims they belong."""
+        return plain_position(list(self.indices)), min(self.indices) if self.position else 0
 
     def _index_dims(self, first: int) -> range:
         return range(first, first + len(self.index_shape))
 
 
-def plain_position(dims: list[int]) -> int:
+def plain_position(dims: Sequence[int]) -> int:
     """Where NumPy puts the dims of arrays that index these dims, with slices on all others."""
     return dims[0] if dims and dims[-1] - dims[0] == len(dims) - 1 else 0
 
 
-def _inserted(shape: Shape, position: int, lengths: Shape) -> Shape:
-    return shape[:position] + lengths + shape[position:]
+def inserted(items: tuple[Any, ...], position: int, more: tuple[Any, ...]) -> tuple[Any, ...]:
+    return items[:position] + more + items[position:]
 
 
 def parse_subscript(subscript: Any, shape: Shape) -> Subscript:
@@ -96,7 +91,7 @@ def parse_subscript(subscript: Any, shape: Shape) -> Subscript:
             if isinstance(item, int):
                 runs[dim] = Run(int(in_bounds(np.array(item), shape[dim], dim)), 1)
             elif item.dtype == bool:
-                indices |= dict(enumerate(_positions(item, shape, dim), dim))
+                indices |= dict(enumerate(_true_places(item, shape, dim), dim))
             else:
                 indices[dim] = item if isinstance(item, Tensor) else in_bounds(item, shape[dim], dim)
         dim += _dims_used(item)
@@ -144,7 +139,7 @@ def _slice(item: slice) -> slice:
     return slice(start, stop, step)
 
 
-def _positions(mask: Any, shape: Shape, dim: int) -> tuple[Array, ...]:
+def _true_places(mask: Any, shape: Shape, dim: int) -> tuple[Array, ...]:
     if mask.shape != shape[dim : dim + mask.ndim]:
         raise BoundsError(
             f"the mask is {mask.shape}, but the dims that it indexes are {shape[dim : dim + mask.ndim]}. "
