@@ -13,9 +13,10 @@ from boxing.errors import ArgumentError, RunError, ShapeError
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape
 from boxing.ir.spec import accumulator
-from boxing.layouts import Layout, box_shape, box_slices
+from boxing.layouts import Layout, box_shape
 from boxing.runtime.binding import UFUNCS
 from boxing.runtime.machine import Shards
+from boxing.runtime.memory import part_of
 from boxing.runtime.team import group_ranks, mpi_team
 from boxing.runtime.world import Comm, name_ranks
 
@@ -31,7 +32,7 @@ class Form(NamedTuple):
     """None where this process holds every shard."""
     rank: int
     timeout: float | None = None
-    offered: Mapping[int | None, NDArray] | None = None
+    offered: Mapping[Any, NDArray] | None = None
     """All that the user gave, under None if they named no rank. A plan on another communicator picks from it."""
 
     @property
@@ -217,7 +218,7 @@ def _assemble(form: Form, fetch: Callable[[int, Shape], NDArray]) -> NDArray:
     whole = np.empty(form.shape, accumulator(form.dtype) if layout.partial else form.dtype)
     for rank in _contributors(form):
         box = layout.box(form.shape, rank) or ()
-        part, place = fetch(rank, box_shape(box)), whole[(*box_slices(box), ...)]
+        part, place = fetch(rank, box_shape(box)), part_of(whole, box)
         if mesh.index_along(layout.partial_axes, mesh.positions[rank]) == 0:
             place[...] = part
         else:

@@ -11,9 +11,10 @@ from boxing.errors import ArgumentError, BoxingError, DTypeError, LayoutError, S
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import as_dtype, as_shape, fitted
-from boxing.layouts import DimSplit, Layout, box_shape, box_slices
+from boxing.layouts import DimSplit, Layout, box_shape
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.array import Array, Form, checked_root, require_ranks
+from boxing.runtime.memory import part_of
 from boxing.runtime.team import mpi_team
 from boxing.runtime.values import addend_of, as_ndarray
 from boxing.runtime.world import Comm, communicator, name_ranks
@@ -38,7 +39,7 @@ def from_shards(shards: Mapping[int, Any], layout: Layout, shape: Any, *, comm: 
     held = {r: given[r] for r in (mesh.ranks if comm is None else [rank]) if r in given and r in mesh.positions}
     dtype = _common_dtype({r: shard.dtype for r, shard in (held or given).items()})
     _check_shapes({r: shard.shape for r, shard in held.items()}, fitted(layout, Spec(shape, dtype), "the array"), shape)
-    return Array(Form(shape, dtype, layout, comm, rank, offered={**given}), held)
+    return Array(Form(shape, dtype, layout, comm, rank, offered=given), held)
 
 
 def from_local(array: Any, layout: Layout, shape: Any = None, *, comm: Comm | None = None) -> Array:
@@ -99,7 +100,7 @@ def from_root(array: Any, layout: Layout, root: int = 0, *, comm: Comm | None = 
 
 
 def _part(whole: NDArray, layout: Layout, rank: int) -> NDArray:
-    return addend_of(whole[(*box_slices(layout.box(whole.shape, rank) or ()), ...)], layout, rank)
+    return addend_of(part_of(whole, layout.box(whole.shape, rank) or ()), layout, rank)
 
 
 def _checked_layout(layout: object) -> Layout:

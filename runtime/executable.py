@@ -59,7 +59,8 @@ class _Recycler:
         self._source = source
         self._newer: Any = np.empty(0)
         self._unused = sys.getrefcount(self._newer)
-        self._newer = self._older = None
+        self._newer = None
+        self._older: Any = None
 
     def copy(self) -> NDArray:
         if self._newer is None or sys.getrefcount(self._newer) != self._unused:

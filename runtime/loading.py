@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from boxing.errors import ArgumentError, LimitError, RunError, UnknownNameError
+from boxing.errors import ArgumentError, LimitError, RunError
 from boxing.ir import Literal, Program, Spec
 from boxing.ir.structure import Assign, Input, Variable
 from boxing.layouts import Layout
@@ -22,7 +22,7 @@ from boxing.runtime.simulator import Simulated, simulated_machine
 from boxing.runtime.team import ALONE, Team, team_of
 from boxing.runtime.transports import real_machine, require_host_memory
 from boxing.runtime.values import unknown_name
-from boxing.runtime.variables import Variables, unset_error
+from boxing.runtime.variables import Variables
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Lowered
 
@@ -132,16 +132,6 @@ class _Loader:
         assigned = {node.op.key for node in program if isinstance(node.op, Assign)}
         if not assigned:
             return
-        read = {arg for node in program for arg in node.args}
-        for node in program:
-            if isinstance(node.op, Input) and node.results[0] in read:
-                if not isinstance(node.op, Variable):
-                    raise UnknownNameError(
-                        f'an init depends on input "{node.op.key}", which has no value at load. '
-                        "Set that variable through exe.variables."
-                    )
-                if node.op.key in unset:
-                    raise unset_error([node.op.key])
         machine = self._machine(replace(initializer, program=program))
         nobody = Variables({}, (), self._team, None)
         with Executable(program, machine, nobody, self._form_of, self._rank, self._team, False) as once:

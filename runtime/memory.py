@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from boxing.errors import LimitError
 from boxing.ir import Array, DType, Shape
+from boxing.layouts import Box, box_slices
 from boxing.schedule.steps import Ref, Space
 
 CACHE_LINE = 64
@@ -36,8 +37,10 @@ def as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def cut(array: Array, counts: tuple[int, ...]) -> list[Array]:
-    return [array[stop - count : stop] for count, stop in zip(counts, accumulate(counts))]
+def part_of(whole: Array, box: Box) -> Array:
+    """A view, also of a 0-d array."""
+    index: Any = (*box_slices(box), ...)
+    return whole[index]
 
 
 def read_only(array: Array) -> Array:

@@ -12,6 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from boxing.errors import VerificationError
 from boxing.ir import Array
 from boxing.runtime.binding import UFUNCS, LocalBinder, Thunk, name_origin
 from boxing.runtime.machine import Hosts, Machine, Series
-from boxing.runtime.memory import Memory, allocate, as_bytes, cut
+from boxing.runtime.memory import Memory, allocate, as_bytes
 from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Lowered, Receive, Reduce, Send, Signal, Space
 
 # NaN in every float type, so that reading memory that nothing wrote spoils the result.
@@ -170,7 +171,7 @@ class _Simulation:
         targets = [None if call.target is None else self._memory[call.target] for call in calls]
         sources: list[Any] = [own if c.source is None else self._memory[c.source] for c, own in zip(calls, targets)]
         if first.kind == "all_to_all":
-            parts = [cut(source, call.send_counts) for source, call in zip(sources, calls)]
+            parts = [_cut(source, call.send_counts) for source, call in zip(sources, calls)]
             results = [np.concatenate(column) for column in zip(*parts)]
             moved = sum(result.nbytes - parts[index][index].nbytes for index, result in enumerate(results))
         else:
@@ -181,7 +182,7 @@ class _Simulation:
             else:
                 with np.errstate(all="ignore"):
                     whole = reduce(UFUNCS[str(first.reduction)], sources)
-            results = cut(whole, first.receive_counts) if first.kind == "reduce_scatter" else [whole] * len(calls)
+            results = _cut(whole, first.receive_counts) if first.kind == "reduce_scatter" else [whole] * len(calls)
             moved = whole.nbytes * others * (2 if first.kind == "all_reduce" else 1)
         for result, target in zip(results, targets):
             if target is not None:
@@ -191,6 +192,10 @@ class _Simulation:
 
 def _all_posted(transfer: _Transfer) -> Callable[[], bool]:
     return lambda: len(transfer.parts) == transfer.size
+
+
+def _cut(array: Array, counts: tuple[int, ...]) -> list[Array]:
+    return [array[stop - count : stop] for count, stop in zip(counts, accumulate(counts))]
 
 
 def _deliver(payload: Array, target: Array) -> None:

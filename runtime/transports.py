@@ -39,11 +39,11 @@ def real_machine(
 ) -> Machine:
     """Collective."""
     members = ranks_of(compiled.program)
-    hosts = tuple((rank,) for rank in members)
+    hosts: Hosts = tuple((rank,) for rank in members)
     if transport != "mpi":
         inside = set(members)
         hosts = tuple(sorted(filter(None, (tuple(rank for rank in host if rank in inside) for host in team.hosts))))
-    host = next((host for host in hosts if team.rank in host), ())
+    host: tuple[int, ...] = next((host for host in hosts if team.rank in host), ())
     lowered = lower(compiled, hosts, host) if host else Lowered(hosts, {}, {}, ())
     sizes = {space: size for space, size in lowered.sizes.items() if space.owner == team.rank}
     require_host_memory(team, sum(size for space, size in sizes.items() if space.kind in (PRIVATE, SHARED)))

@@ -32,7 +32,9 @@ class Port:
         self.layout = form.fitted
         self.title = f'{kind} "{name}"'
         self._what = self.title if form.comm is None else f"{self.title} on rank {form.rank}"
-        self.indices = {rank: (*box_slices(self.layout.box(form.shape, rank) or ()), ...) for rank in views}
+        self.indices: dict[int, Any] = {
+            rank: (*box_slices(self.layout.box(form.shape, rank) or ()), ...) for rank in views
+        }
 
     def shards_of(self, value: Any) -> Shards:
         """The parts of `value` that go into `views`. It checks the value, and copies and changes nothing."""
