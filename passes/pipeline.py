@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from boxing.ir import Program
@@ -10,6 +11,8 @@ from boxing.passes.as_written import Choices, choose_as_written, settle_outputs
 from boxing.passes.collapse_chains import collapse_chains
 from boxing.passes.dead_code import remove_dead_code
 from boxing.passes.fuse import fuse
+from boxing.passes.fuse_kernels import fuse_kernels
+from boxing.passes.halos import exchange_only_halos
 from boxing.passes.implicit import report_implicit
 from boxing.passes.infer_layouts import infer_layouts
 from boxing.passes.memory_limit import Economy, fit_memory
@@ -19,6 +22,7 @@ from boxing.passes.place import place
 from boxing.passes.regather import regather
 from boxing.passes.reorder import reorder, wait_at_once
 from boxing.passes.route import route
+from boxing.passes.routes import LATENCY_SHARE
 from boxing.passes.share import share_repeats
 from boxing.passes.shrink_first import shrink_first
 from boxing.passes.storage import MemoryProfile, memory_profile
@@ -92,7 +96,10 @@ def _optimise_boxings(written: Program, baseline: Program, options: Options, top
 
 def _layout_choices(program: Program, options: Options, topology: Topology) -> Iterator[tuple[str, Choices]]:
     if options.runs("infer_layouts"):
-        yield from (("infer_layouts", choices) for choices in infer_layouts(program, topology))
+        # If saving bytes cost calls that fusion didn't win back, try again with latency at its full price.
+        latencies = {name: getattr(topology, name) / LATENCY_SHARE for name in ("latency", "network_latency")}
+        for prices in (topology, replace(topology, **latencies)):
+            yield from (("infer_layouts", choices) for choices in infer_layouts(program, prices))
     yield "place", choose_as_written(program, reduce_at_once=True)
 
 
@@ -114,4 +121,6 @@ def _schedule(program: Program, economy: Economy, options: Options, stages: Stag
         program = stages["reorder"] = reorder(program, options.topology)
     else:
         program = wait_at_once(program)
+    if options.runs("fuse_kernels"):
+        program = stages["fuse_kernels"] = fuse_kernels(exchange_only_halos(program), options.reproducible)
     return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"))

@@ -148,12 +148,14 @@ class Slots:
         """For each root that its last reader may overwrite, that reader's result. In program order."""
         heirs, root = {}, self._root
         for index, node in enumerate(self.program):
-            if len(node.results) != 1 or node.results[0] in self.views:
+            if not node.results or node.results[0] in self.views:
                 continue
-            result, args = node.results[0], node.args
-            allowed = node.op.overwritable(len(args))
-            for position in allowed:
-                arg = args[position]
+            args, op = node.args, node.op
+            allowed = {position: op.heir(position, len(node.results)) for position in op.overwritable(len(args))}
+            for position, heir in allowed.items():
+                if heir is None:
+                    continue
+                arg, result = args[position], node.results[heir]
                 if (
                     self._end[root[arg]] == index
                     and arg in self.whole
@@ -161,7 +163,7 @@ class Slots:
                     and arg.layout.splits == result.layout.splits
                     and root[arg] not in self._host_shared
                     and all(
-                        root[other] is not root[arg] or (other is arg and at in allowed)
+                        root[other] is not root[arg] or (other is arg and allowed.get(at) == heir)
                         for at, other in enumerate(args)
                     )
                 ):

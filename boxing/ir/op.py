@@ -131,6 +131,10 @@ class Op:
         """Which of the `count` arguments may be the very same array as `out`."""
         return range(count) if self.elementwise else ()
 
+    def heir(self, position: int, results: int) -> int | None:
+        """Which of the results may be the very same array as that overwritable argument."""
+        return 0 if results == 1 else None
+
     def strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
     ) -> tuple[Strategy, ...]:
@@ -143,7 +147,7 @@ class Op:
 
     def describe(self) -> str:
         """The op and its parameters, the same in every process."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: Iterable[dataclasses.Field[Any]] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         shown = [f"{field.name}={_show(getattr(self, field.name))}" for field in fields if field.repr]
         return f"{self.name}[{', '.join(shown)}]" if shown else self.name
 

@@ -1,0 +1,6 @@
+"""Several ops as one pass over memory: the fused op, and the two ways of running it."""
+
+from boxing.kernels.fused import Fused
+from boxing.kernels.stitch import Stitch
+
+__all__ = ["Fused", "Stitch"]

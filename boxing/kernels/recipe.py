@@ -1,0 +1,86 @@
+"""What a fused kernel computes, and where its temporaries lie."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from boxing.ir import Op, Shape, Spec
+
+ELEMENT, ROW, TOTAL = "element", "row", "total"
+_CACHE_LINE = 64
+
+
+class Step(NamedTuple):
+    """An elementwise op, or a `Reduce` that keeps its dims."""
+
+    op: Op
+    args: tuple[int, ...]
+    """Values are numbered from 0: first the operands, and then the steps."""
+    spec: Spec
+    level: str
+    """Whether it has a value for each ELEMENT, one for each ROW, or one TOTAL, which no step reads."""
+
+
+class Scratch(NamedTuple):
+    offsets: dict[int, int]
+    """In bytes, for each step that is not a result."""
+    size: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    shape: Shape
+    """Every operand and step broadcasts to this."""
+    row_dims: int
+    """How many trailing dims make a row: 0 unless there are ROW steps. They are never split."""
+    operands: tuple[Spec, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+    block: int
+    """The most elements that are worked on at once. It is at least a row."""
+
+    @property
+    def row_length(self) -> int:
+        return math.prod(self.shape[len(self.shape) - self.row_dims :])
+
+    @cached_property
+    def numbered(self) -> dict[int, Step]:
+        return dict(enumerate(self.steps, len(self.operands)))
+
+    @cached_property
+    def specs(self) -> tuple[Spec, ...]:
+        return self.operands + tuple([step.spec for step in self.steps])
+
+    @cached_property
+    def last_reader(self) -> dict[int, int]:
+        return {arg: number for number, step in self.numbered.items() for arg in step.args}
+
+    def may_overwrite(self, number: int, value: int) -> bool:
+        """Whether a step's result may take the memory of an earlier value of its own size."""
+        step, last = self.numbered[number], self.last_reader.get(value, -1)
+        if last != number:
+            return last < number
+        allowed = step.op.overwritable(len(step.args))
+        return all(position in allowed for position, arg in enumerate(step.args) if arg == value)
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        """Values share memory only with others of their level and width, so that their elements coincide."""
+        offsets: dict[int, int] = {}
+        tenants: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
+        size = 0
+        for number, step in self.numbered.items():
+            if number in self.results:
+                continue
+            width = step.spec.dtype.itemsize
+            slots = tenants[step.level, width]
+            offset = next((at for at, tenant in slots.items() if self.may_overwrite(number, tenant)), size)
+            if offset == size:
+                count = self.block if step.level == ELEMENT else self.block // self.row_length
+                size += -(-count * width // _CACHE_LINE) * _CACHE_LINE
+            offsets[number], slots[offset] = offset, number
+        return Scratch(offsets, size)
