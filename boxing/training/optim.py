@@ -14,7 +14,7 @@ from boxing.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from boxing.graph import Graph
 from boxing.ir import Value
 from boxing.ir.spec import accumulator, is_inexact
-from boxing.ir.structure import To, Variable
+from boxing.ir.structure import Input, To, Variable
 from boxing.layouts import Layout, Mesh
 from boxing.recording import Tensor
 from boxing.training.sharding import pin, scattered, scattered_variable
@@ -63,7 +63,7 @@ class _Optimizer:
 
     def weight(self, graph: Graph, name: str, shape: Any, dtype: Any, layout: Layout, init: Any = None) -> Tensor:
         """As `graph.variable`, but at stage 3 the weight is stored split, and gathered to `layout` for use."""
-        axes = self._axes(layout.mesh) if self.zero == 3 and isinstance(layout, Layout) else ()
+        axes = self._axes(layout.mesh, ()) if self.zero == 3 and isinstance(layout, Layout) else ()
         return scattered_variable(graph, name, shape, dtype, layout, init, axes)
 
     def accumulate(self, graph: Graph, weights: Iterable[Tensor], gradients: Iterable[Tensor]) -> None:
@@ -97,8 +97,10 @@ class _Optimizer:
         """`rate` is a float64 scalar, and `step` counts from 1."""
         raise NotImplementedError
 
-    def _axes(self, mesh: Mesh) -> tuple[int, ...]:
-        return tuple(sorted(set(mesh.axes(self.axes or mesh.names))))
+    def _axes(self, mesh: Mesh, inputs: Iterable[Layout]) -> tuple[int, ...]:
+        """The data-parallel axes: those that were named, or else those that split an input."""
+        splitting = (axis for layout in inputs if layout.mesh == mesh for axis in layout.split_axes)
+        return tuple(sorted(set(mesh.axes(self.axes) if self.axes else splitting)))
 
     def _prepared(self, graph: Graph, weights: Iterable[Tensor], gradients: Iterable[Tensor]) -> list[_Weight]:
         if not isinstance(graph, Graph) or isinstance(weights, Tensor) or isinstance(gradients, Tensor):
@@ -109,9 +111,10 @@ class _Optimizer:
                 f"there are {len(variables)} weights and {len(gradients)} gradients. Give one gradient for each "
                 "weight, and at least one."
             )
-        return [self._prepare(v, graph._tape.tensor(gradient)) for v, gradient in zip(variables, gradients)]
+        inputs = {node.op.layout for node in graph._program if type(node.op) is Input}
+        return [self._prepare(v, graph._tape.tensor(gradient), inputs) for v, gradient in zip(variables, gradients)]
 
-    def _prepare(self, variable: Tensor, gradient: Tensor) -> _Weight:
+    def _prepare(self, variable: Tensor, gradient: Tensor, inputs: set[Layout]) -> _Weight:
         assert isinstance(variable.op, Variable)
         name, shape = variable.op.key, variable.shape
         if not is_inexact(variable.dtype) or variable.dtype.kind == "c":
@@ -121,7 +124,7 @@ class _Optimizer:
                 f'the weight "{name}" is {shape}, but its gradient is {gradient.shape}. Check their order.'
             )
         stored = variable.op.layout.fit(shape).without_partial()
-        axes = self._axes(stored.mesh)
+        axes = self._axes(stored.mesh, inputs)
         updated_in = scattered(stored, shape, axes) if self.zero else stored
         if self.zero == 3 and updated_in != stored:
             raise GraphError(

@@ -1,0 +1,50 @@
+"""Fine-tuning with AdamW. A step's batch depends only on the step's number, so a resumed run repeats nothing."""
+
+import numpy as np
+
+import boxing as bx
+
+from .model import Llama
+
+
+def record_training(config, strategy, batch, length):
+    model = Llama(config, strategy)
+    g, weights = model.graph, list(model.weights.values())
+    loss = model.loss(batch, length)
+    optimizer = bx.optim.AdamW(
+        g.input("lr", (), "float64", model.whole),
+        weight_decay=lambda name: 0.0 if "norm" in name else 0.01,
+        clip_norm=1.0,
+    )
+    g.output("gradient_norm", optimizer.step(g, weights, bx.grad(loss, weights)), model.whole)
+    g.output("loss", loss, model.whole)
+    return g
+
+
+class Trainer:
+    """Trains on windows of `ids`, from the weights in a file or folder, or from where a checkpoint stopped."""
+
+    def __init__(self, config, strategy, ids, batch, length, transport="auto"):
+        if not length < len(ids) or length > config.context:
+            raise ValueError(
+                f"windows of {length} tokens need a text of more than that, and this one has {len(ids)}; the model "
+                f"takes at most {config.context}. Give a longer text, or a smaller --length."
+            )
+        self.config, self.batch = config, batch
+        self.windows = np.lib.stride_tricks.sliding_window_view(np.asarray(ids, "int64"), length + 1)
+        self.exe = bx.compile(record_training(config, strategy, batch, length)).load(transport=transport)
+
+    def start_from(self, weights):
+        bx.load_checkpoint(weights, self.exe, names=self.config.weights())
+
+    def resume_from(self, checkpoint):
+        bx.load_checkpoint(checkpoint, self.exe)
+
+    @property
+    def steps_done(self):
+        return int(self.exe.variables["optim.step"])
+
+    def step(self, lr):
+        """Train on the next batch, and return its loss."""
+        rows = self.windows[np.random.default_rng(self.steps_done).integers(len(self.windows), size=self.batch)]
+        return float(self.exe(tokens=rows[:, :-1], targets=rows[:, 1:], lr=lr)["loss"])
