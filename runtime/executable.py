@@ -17,9 +17,11 @@ from boxing.runtime.array import Array, Form
 from boxing.runtime.binding import Thunk, name_origin
 from boxing.runtime.machine import Machine, Shards
 from boxing.runtime.memory import read_only
+from boxing.runtime.profile import Profile, measure
 from boxing.runtime.team import Team
 from boxing.runtime.values import Port, check_replicas, unknown_name
 from boxing.runtime.variables import Variables, unset_error
+from boxing.schedule.costs import Topology
 
 _CLOSED = "this executable is closed. Load the plan again."
 
@@ -84,7 +86,9 @@ class Executable:
         rank: int,
         team: Team,
         debug: bool,
+        topology: Topology | None = None,
     ) -> None:
+        self._program, self._topology = program, topology or Topology()
         self.variables = variables
         self.transport = machine.transport
         self._machine, self._series, self._calls = machine, machine.series, machine.calls
@@ -146,6 +150,21 @@ class Executable:
             self._ports[name].write(shards)
             self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
         return self
+
+    def profile(self, /, runs: int = 5, **inputs: Any) -> Profile:
+        """Collective: time each step of some real runs, on these inputs or else on what `inputs` holds."""
+        self._require_runnable()
+
+        def run(calls: list[Thunk]) -> None:
+            if inputs:
+                self._feed(inputs)
+            plain, self._calls = self._calls, calls
+            try:
+                self.run()
+            finally:
+                self._calls = plain
+
+        return measure(self._program, self._topology, self._machine, self._team, runs, run)
 
     def close(self) -> None:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""

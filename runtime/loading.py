@@ -24,6 +24,7 @@ from boxing.runtime.transports import real_machine, require_host_memory
 from boxing.runtime.values import unknown_name
 from boxing.runtime.variables import Variables
 from boxing.schedule.compiled import Compiled
+from boxing.schedule.costs import Topology
 from boxing.schedule.steps import Lowered
 
 TRANSPORTS = ("auto", "shared", "mpi", "simulate")
@@ -42,6 +43,8 @@ class LoadRequest:
     peak_bytes: int
     whole_job: bool
     """No mesh named its ranks, so the communicator must have exactly the plan's."""
+    topology: Topology | None = None
+    """For the predictions beside a profile's times."""
 
     @property
     def nodes(self) -> Program:
@@ -118,9 +121,8 @@ class _Loader:
     def finish(self) -> Executable:
         request, variables = self._request, self.variables
         machine = self._machine(request.compiled)
-        exe = Executable(
-            request.compiled.program, machine, variables, self._form_of, self._rank, self._team, self._debug
-        )
+        program, topology = request.compiled.program, request.topology
+        exe = Executable(program, machine, variables, self._form_of, self._rank, self._team, self._debug, topology)
         variables._initialise(request.initial)
         if request.initializer is not None:
             self._run_initializer(request.initializer)

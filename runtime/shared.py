@@ -66,7 +66,7 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
         with ExitStack() as names:
             try:
                 if leads:
-                    descriptor, path = tempfile.mkstemp(prefix="boxing-", dir=FOLDER)
+                    descriptor, path = tempfile.mkstemp(prefix=f"boxing-{os.getpid()}-", dir=FOLDER)
                     files.callback(os.close, descriptor)
                     names.callback(os.unlink, path)
             except OSError as error:
