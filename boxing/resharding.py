@@ -61,7 +61,7 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
     # The entry keeps the communicator's object alive, so its id can't pass to another.
     key = id(comm), tuple(moves)
-    run, _ = _cache[key] = _cache.pop(key, None) or (_load(moves, comm), comm)
+    run, _ = _cache[key] = _cache.pop(key) if key in _cache else (_load(moves, comm), comm)
     if len(_cache) > CACHED_PLANS:
         _cache.pop(next(iter(_cache)))[0].close()
     return list(run(**{str(index): array for index, array in enumerate(arrays)}).values())

@@ -17,13 +17,14 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
 from boxing.errors import LayoutError
-from boxing.ir import Node, Program, Spec, Strategy, Value
+from boxing.ir import Node, Op, Program, Spec, Strategy, Value
 from boxing.ir.op import strategies_of
-from boxing.ir.structure import Sink, To
+from boxing.ir.structure import Boxing, Sink, To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.passes.as_written import Choices, fixed_strategy
-from boxing.passes.routes import spread
+from boxing.passes.place import Steps
+from boxing.passes.routes import find_route, spread
 from boxing.passes.weights import SplitWeights, split_weights
 from boxing.schedule.costs import Topology
 
@@ -162,11 +163,22 @@ class _Search:
         known = self.candidates.setdefault(node, {})
         for strategy in strategies:
             if strategy not in known:
-                known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth
+                known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth + self._inner_cost(
+                    node, strategy
+                )
                 if node in self.guarded:
                     operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
                     price = GUARD_FACTOR * operands / self.topology.network_bandwidth
                     known[strategy] += price * self.guarded[node].gathered_by(strategy)
+
+    def _inner_cost(self, node: Node, strategy: Strategy) -> float:
+        """Of the boxings within an op that expands into several steps, such as cumsum's carries."""
+        if type(node.op).expand is Op.expand:
+            return 0.0
+        steps = Steps([], node)
+        node.op.expand(steps, [arg.at(layout) for arg, layout in zip(node.args, strategy.args)], strategy.results)
+        boxings = [(step.args[0], step.results[0]) for step in steps.nodes if isinstance(step.op, Boxing)]
+        return sum(find_route(old.spec, old.layout, new.layout, self.topology).weight for old, new in boxings)
 
     def _upstream_costs(self, node: Node) -> dict[Strategy, float]:
         """For each candidate, the cost of having its arguments ready."""

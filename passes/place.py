@@ -78,7 +78,7 @@ class _Placer:
         op = node.op
         if isinstance(op, Sink) and op.layout is None:
             op = replace(op, layout=strategy.args[0])
-        results = args if isinstance(op, To) else op.expand(_Steps(self.nodes, node), args, strategy.results)
+        results = args if isinstance(op, To) else op.expand(Steps(self.nodes, node), args, strategy.results)
         if results is None:
             results = tuple([result.at(layout) for result, layout in zip(node.results, strategy.results)])
             self.nodes.append(Node(op, args, results, node.source))
@@ -110,7 +110,7 @@ def _box(nodes: list[Node], value: Value, layout: Layout, cause: Cause) -> Value
     return nodes[-1].results[0]
 
 
-class _Steps:
+class Steps:
     """The `Expander` for one node."""
 
     def __init__(self, nodes: list[Node], node: Node) -> None:

@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from boxing.ir import Node, Program, Value
-from boxing.ir.structure import Sink
-from boxing.passes.ordering import growth, is_gather
+from boxing.ir.structure import Input, Sink
+from boxing.passes.ordering import is_gather
+from boxing.schedule.collective import Collective
 from boxing.schedule.costs import is_view
 
 
@@ -22,8 +23,10 @@ class Gap(NamedTuple):
 def _families(program: Program) -> dict[Value, tuple[Node, Node]]:
     """For each gathered value and each view or cast of one: its producer, and the gather."""
     families: dict[Value, tuple[Node, Node]] = {}
+    resident = {node.results[0] for node in program if isinstance(node.op, Input)}
     for node in program:
-        if is_gather(node):
+        # Any boxing of an input or a variable is worth repeating, since its source is there anyway.
+        if is_gather(node) or (isinstance(node.op, Collective) and node.args[0] in resident):
             families[node.results[0]] = node, node
         elif len(node.args) == 1 and node.args[0] in families and (is_view(node) or node.op.name == "cast"):
             families[node.results[0]] = node, families[node.args[0]][1]
@@ -39,7 +42,7 @@ def find_gaps(program: Program) -> list[Gap]:
             for gather in dict.fromkeys(families[arg][1] for arg in node.args if arg in families):
                 uses.setdefault(gather, []).append(index)
     scored = [
-        ((later - earlier) * growth(gather), Gap(gather, program[later]))
+        ((later - earlier) * gather.results[0].shard_bytes, Gap(gather, program[later]))
         for gather, indices in uses.items()
         for earlier, later in pairwise(indices)
         if later - earlier > 1

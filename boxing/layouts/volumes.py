@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from boxing.layouts.boxes import even_pieces
 from boxing.layouts.layout import DimSplit, Layout, Mesh
 
 Counts = np.ndarray[Any, np.dtype[np.int64]]
@@ -18,11 +17,20 @@ Shape = tuple[int, ...]
 @lru_cache(maxsize=4096)
 def _spans(mesh: Mesh, split: DimSplit | None, length: int) -> tuple[Counts, Counts]:
     """Start and stop along one dim, for each position of the mesh."""
-    if split is None:
-        return np.zeros(mesh.size, np.int64), np.full(mesh.size, length, np.int64)
-    pieces = np.array(split.pieces or even_pieces(length, mesh.sizes(split.axes)), np.int64)
-    index = mesh.index_along(split.axes, np.arange(mesh.size))
-    return pieces[index, 0], pieces[index, 1]
+    if split and split.pieces:
+        pieces = np.array(split.pieces, np.int64)[_coordinates(mesh, split.axes)]
+        return pieces[:, 0], pieces[:, 1]
+    start, size = np.zeros(mesh.size, np.int64), np.full(mesh.size, length, np.int64)
+    for axis in split.axes if split else ():
+        index = _coordinates(mesh, (axis,))
+        share, longer = np.divmod(size, mesh.shape[axis])
+        start, size = start + index * share + np.minimum(index, longer), share + (index < longer)
+    return start, start + size
+
+
+@lru_cache(maxsize=256)
+def _coordinates(mesh: Mesh, axes: tuple[int, ...]) -> Counts:
+    return mesh.index_along(axes, np.arange(mesh.size))  # type: ignore[no-any-return]
 
 
 def spans(layout: Layout, shape: Shape) -> list[tuple[Counts, Counts]]:
