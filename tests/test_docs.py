@@ -3,11 +3,11 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.launch import ROOT, mpirun
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\n)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -29,3 +29,9 @@ def test_links_on_the_page_lead_to_files(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_readme_program_prints_what_the_readme_shows(tmp_path):
+    readme = PAGES[0].read_text()
+    (tmp_path / "mlp.py").write_text(BLOCK.search(readme)[2])
+    assert f"```text\n{mpirun(4, tmp_path / 'mlp.py').stdout}```" in readme

@@ -46,13 +46,15 @@ class Case:
     def compile(self, **options):
         """The plan, once its results have been checked."""
         plan = bx.compile(self.graph, **options)
-        results = plan.simulate(**self.values)
+        self.check(plan.simulate(**self.values))
+        return plan
+
+    def check(self, results):
         for name, expected in self.expected.items():
             actual = results[name].numpy()
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
             np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=name)
-        return plan
 
 
 def kinds(plan):

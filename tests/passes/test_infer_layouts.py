@@ -189,6 +189,15 @@ def test_small_split_weights_are_gathered_where_something_must_move():
     assert case.compile().bytes_received == 2 * 6 * 6 * 8 * 2
 
 
+def test_carries_of_a_cumsum_count_against_splitting_it():
+    case = Case()
+    x, a = case.input(SHAPE, WHOLE)
+    case.output(np.cumsum(x, 0), np.cumsum(a, 0), ROWS)
+    (y, b), (z, c) = case.input(SHAPE, PENDING), case.input(SHAPE, PENDING)
+    case.output(bx.all_reduce(y, "x") + bx.all_reduce(z, "x"), b + c)
+    assert traffic(case.compile()) == [("all_reduce", REDUCE)]
+
+
 def test_slow_network_steers_which_axis_carries_the_traffic():
     mesh = bx.Mesh(hosts=2, cores=2)
 
