@@ -77,6 +77,8 @@ def open_model(options):
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     except Exception as error:  # it raises nothing narrower
         raise ValueError(f"{folder / 'tokenizer.json'} can't be read: {error}") from None
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 needs this, and transformers pins an older one
+        tokenizer = tokenizer.compile()
     mesh = options.mesh or default_mesh(options.strategy, bx.world_size(), config)
     return folder, config, tokenizer, make_strategy(options.strategy, mesh, config)
 

@@ -16,10 +16,12 @@ from boxing.ir import Value
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import Input, To, Variable
 from boxing.layouts import Layout, Mesh
-from boxing.recording import Tensor
-from boxing.training.sharding import pin, scattered, scattered_variable
+from boxing.recording import Tape, Tensor
+from boxing.training.sharding import as_early_as_possible, pin, scattered, scattered_variable
 
 __all__ = ["SGD", "AdamW"]
+
+_USAGE = "an optimiser takes the graph and two lists. Write opt.step(g, weights, bx.grad(loss, weights))."
 
 State = Callable[[str], Tensor]
 """Declares a variable of a weight's shape, which starts at zero."""
@@ -70,16 +72,18 @@ class _Optimizer:
         """Record adding one micro-batch's gradients to those that the next `step` will average."""
         if not self.accumulating:
             raise GraphError("this optimiser's step doesn't read accumulated gradients. Pass it accumulating=True.")
-        prepared = self._prepared(graph, weights, gradients)
+        with as_early_as_possible(_tape_of(graph)):
+            prepared = self._prepared(graph, weights, gradients)
+            for weight in prepared:
+                graph.assign(*self._accumulated(graph, weight))
         count = self._counter(graph, "micro_batches", prepared)
         graph.assign(count, count + 1)
-        for weight in prepared:
-            graph.assign(*self._accumulated(graph, weight))
 
     def step(self, graph: Graph, weights: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
         """Record one update of the weights, and return the gradients' global norm before clipping."""
-        prepared = self._prepared(graph, weights, gradients)
-        reduced = self._reduced(graph, prepared)
+        with as_early_as_possible(_tape_of(graph)):
+            prepared = self._prepared(graph, weights, gradients)
+            reduced = self._reduced(graph, prepared)
         norm: Any = np.sqrt(_total([_squared_norm(gradient) for gradient in reduced]))
         if self.clip_norm is not None:
             scale = np.minimum(self.clip_norm / (norm + 1e-6), 1)
@@ -103,8 +107,8 @@ class _Optimizer:
         return tuple(sorted(set(mesh.axes(self.axes) if self.axes else splitting)))
 
     def _prepared(self, graph: Graph, weights: Iterable[Tensor], gradients: Iterable[Tensor]) -> list[_Weight]:
-        if not isinstance(graph, Graph) or isinstance(weights, Tensor) or isinstance(gradients, Tensor):
-            raise GraphError("an optimiser takes the graph and two lists. Write opt.step(g, ws, bx.grad(loss, ws)).")
+        if isinstance(weights, Tensor) or isinstance(gradients, Tensor):
+            raise GraphError(_USAGE)
         variables, gradients = _variables_behind(graph, weights), list(gradients)
         if len(variables) != len(gradients) or not variables:
             raise ArgumentError(
@@ -242,6 +246,12 @@ class AdamW(_Optimizer):
             return (kept * weight if decay else weight) - size * (m / (eps + np.sqrt(v)))
 
         return update
+
+
+def _tape_of(graph: Graph) -> Tape:
+    if not isinstance(graph, Graph):
+        raise GraphError(_USAGE)
+    return graph._tape
 
 
 def _variables_behind(graph: Graph, weights: Iterable[Tensor]) -> list[Tensor]:

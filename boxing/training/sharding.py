@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from boxing.graph import Graph
-from boxing.ir import Shape, Spec
+from boxing.ir import Node, Shape, Spec, Value
 from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.ir.structure import To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
-from boxing.recording import Tensor, apply
+from boxing.recording import Tape, Tensor, apply
 
 _NEARLY_EVEN = 1.02
 """An outer dim has contiguous shards, which is worth this much imbalance."""
@@ -40,3 +42,22 @@ def scattered_variable(
     stored = scattered(used, spec.shape, axes)
     variable = graph.variable(name, shape, dtype, stored, init)
     return variable if stored == used else pin(variable, used)
+
+
+@contextmanager
+def as_early_as_possible(tape: Tape) -> Iterator[None]:
+    """Each node recorded in this block goes right after the last one that it reads, as a backward hook would.
+
+    Plans follow the order written, so a gradient is then reduced before the next one is made, and never piles up.
+    """
+    count = len(tape.nodes)
+    yield
+    if made := [value for node in tape.nodes[count:] for value in node.results]:
+        # The tape works out written layouts by position, so it must have them all before any node moves.
+        tape.written_layout(made[-1])
+    place: dict[Node, int] = {}
+    ready: dict[Value, int] = {}
+    for index, node in enumerate(tape.nodes):
+        place[node] = index if index < count else max((ready[arg] for arg in node.args), default=0)
+        ready.update(dict.fromkeys(node.results, place[node]))
+    tape.nodes.sort(key=place.__getitem__)

@@ -1,0 +1,178 @@
+import json
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import boxing as bx
+from examples.llm.config import read_config
+from examples.llm.finetuning import Trainer
+from examples.llm.generation import Generator
+from examples.llm.model import Llama, make_strategy
+from tests.launch import ROOT, mpirun
+from tests.training import tiny
+
+SCRIPT = ROOT / "examples" / "llama.py"
+SETUPS = [
+    ("none", 2, 1),
+    ("batch", 3, 1),
+    ("fsdp", 4, 1),
+    ("tensor", 1, 4),
+    ("tensor", 3, 2),
+    ("2d", 2, 2),
+    ("2d", 2, 3),
+]
+ROWS = np.random.default_rng(1).integers(0, 37, (3, 6))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    tokenizer = Tokenizer(models.WordLevel({f"w{k}": k for k in range(37)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "text.txt").write_text(words(tiny.TEXT_IDS))
+    return folder, *tiny.write_model(folder)
+
+
+def words(ids):
+    return " ".join(f"w{k}" for k in ids)
+
+
+def strategy_for(config, name, data, model):
+    return make_strategy(name, bx.Mesh(data=data, model=model), config)
+
+
+def script(*arguments):
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, SCRIPT, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=100, env=variables)
+
+
+@pytest.fixture(scope="module")
+def slopes():
+    """For each weight, a random direction and the loss's slope along it, by central differences."""
+
+    @cache
+    def of(folder):
+        weights, rng, found = safetensors.numpy.load_file(folder / "model.safetensors"), np.random.default_rng(2), {}
+        for name, w in weights.items():
+            way = rng.normal(size=w.shape)
+            ahead, behind = (tiny.loss_of(weights | {name: w + step * way}, ROWS) for step in (1e-6, -1e-6))
+            found[name] = way, (ahead - behind) / 2e-6
+        return found
+
+    return of
+
+
+def check_gradients(folder, weights, setup, slopes):
+    config = read_config(folder)
+    llama = Llama(config, strategy_for(config, *setup))
+    loss = llama.loss(3, 5)
+    llama.graph.output("loss", loss)
+    for name, gradient in zip(llama.weights, bx.grad(loss, llama.weights.values())):
+        llama.graph.output(name, gradient)
+    found = bx.compile(llama.graph).simulate(tokens=ROWS[:, :-1], targets=ROWS[:, 1:], **weights)
+    assert float(found["loss"]) == pytest.approx(tiny.loss_of(weights, ROWS), rel=1e-5)
+    for name, (way, slope) in slopes(folder).items():
+        assert np.vdot(found[name].numpy(), way) == pytest.approx(slope, rel=1e-3, abs=1e-5), name
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=str)
+def test_loss_and_gradients_are_numpys_under_every_strategy(model, setup, slopes):
+    check_gradients(model[0], model[2], setup, slopes)
+
+
+def test_a_tied_table_gets_the_gradients_of_both_uses(tmp_path, slopes):
+    check_gradients(tmp_path, tiny.write_model(tmp_path, tie_word_embeddings=True)[1], ("2d", 3, 2), slopes)
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=str)
+def test_decoding_with_the_cache_gives_the_tokens_of_decoding_without(model, setup):
+    folder, config, weights = model
+    generator = Generator(config, strategy_for(config, *setup), folder, 4, 8, "simulate")
+    for prompt in [3, 1, 4, 1], [27, 18, 28, 18]:
+        assert generator.continuation(prompt) == tiny.greedy(weights, prompt, 8)
+
+
+def test_2d_lays_the_weights_out_as_its_table_says(model):
+    mesh, config = bx.Mesh(data=2, model=2), model[1]
+    for name, weight in Llama(config, make_strategy("2d", mesh, config)).weights.items():
+        kind = name.split(".")[-2].removesuffix("_proj")
+        spec = ("data", "model") if kind in ("q", "k", "v", "down") else () if "norm" in kind else ("model", "data")
+        assert weight.layout == mesh.spec(*spec), name
+
+
+def test_a_run_resumed_under_each_strategy_in_turn_continues_the_same_loss_curve(model, tmp_path):
+    folder, config, weights = model
+
+    def trainer(*setup):
+        return Trainer(config, strategy_for(config, *setup), tiny.TEXT_IDS, 3, 7, "simulate")
+
+    unbroken = trainer("none", 1, 1)
+    unbroken.start_from(folder)
+    bx.save_checkpoint(path := tmp_path / "run.safetensors", unbroken.exe)
+    expected, losses = [unbroken.step(0.01) for _ in range(8)], []
+    for setup in ("fsdp", 4, 1), ("2d", 2, 3), ("tensor", 1, 4), ("batch", 2, 1):
+        resumed = trainer(*setup)
+        resumed.resume_from(path)
+        losses += [resumed.step(0.01) for _ in range(2)]
+        bx.save_checkpoint(path, resumed.exe)
+    first_rows = unbroken.windows[np.random.default_rng(0).integers(len(unbroken.windows), size=3)]
+    assert losses[0] == pytest.approx(tiny.loss_of(weights, first_rows), rel=1e-5)
+    assert losses == pytest.approx(expected, rel=1e-4)
+    assert losses[-1] < losses[0] - 0.5
+
+
+def test_the_command_generates_under_mpi(model):
+    folder, _, weights = model
+    done = mpirun(3, SCRIPT, "generate", "--model", folder, "--prompt", "w3 w1 w4", "--tokens", "5")
+    assert done.stdout == words(tiny.greedy(weights, [3, 1, 4], 5)) + "\n"
+
+
+def test_the_command_trains_with_one_bar_and_resumes_on_another_mesh(model, tmp_path):
+    folder, config, _ = model
+    path = tmp_path / "run.safetensors"
+    common = ["train", "--model", folder, "--text", folder / "text.txt", "--checkpoint", path, "--length", 7]
+    common += ["--lr", 0.01, "--warmup", 4]
+    first = mpirun(3, SCRIPT, *common, "--steps", 2)
+    assert first.stderr.count("0/2") == 1
+    second = mpirun(4, SCRIPT, *common, "--steps", 5, "--strategy", "2d")
+    unbroken = Trainer(config, strategy_for(config, "none", 1, 1), tiny.TEXT_IDS, 4, 7, "simulate")
+    unbroken.start_from(folder)
+    losses = [unbroken.step(0.01 * min(1, step / 4)) for step in range(1, 6)]
+    assert "is at step 5" in second.stdout
+    assert float(second.stdout.split()[-1]) == pytest.approx(losses[-1], abs=2e-4)
+
+
+def test_the_command_plans_256_ranks_with_no_weights():
+    done = script("plan", "--layers", 1)
+    assert "data=32 x model=8" in done.stdout and "peak" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    "content, cause", [("w1 w2".encode("utf-16"), "--encoding"), (b"w1 w2", "longer text")], ids=["utf-16", "short"]
+)
+def test_the_command_says_why_a_text_is_no_use(model, tmp_path, content, cause):
+    (text := tmp_path / "text.txt").write_bytes(content)
+    done = script("train", "--model", model[0], "--text", text, "--checkpoint", tmp_path / "run.safetensors")
+    assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("change", [{"rope_scaling": {"rope_type": "llama3"}}, {"attention_bias": True}], ids=str)
+def test_a_model_that_would_be_computed_wrongly_is_refused(tmp_path, change):
+    (tmp_path / "config.json").write_text(json.dumps(tiny.SETTINGS | change))
+    with pytest.raises(ValueError, match="this example has only"):
+        read_config(tmp_path)
+
+
+@pytest.mark.skipif("BOXING_CASES" not in os.environ, reason="BOXING_CASES names no folder with llama.json")
+def test_smollm2_under_2d_matches_transformers():
+    case = Path(os.environ["BOXING_CASES"], "llama.json")
+    assert "same tokens" in mpirun(4, "-m", "tests.training.real_model", case, "2d", 2, 2, timeout=300).stdout
