@@ -50,7 +50,7 @@ class Arange(Op):
         yield Example(
             lambda x: x + arange(x.tape, 9, -5, -3, x.dtype),
             [(5,)],
-            reference=lambda x: x + np.arange(9, -5, -3, x.dtype),
+            reference=lambda x: x + np.arange(9, -5, -3, dtype=x.dtype),
         )
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from boxing.errors import DTypeError, GraphError
 from boxing.ir import Array, DType, Example, Op, Rule, Shape, Shard, Spec
-from boxing.ir.spec import accumulator, as_dtype, as_shape, is_half
+from boxing.ir.spec import accumulator, as_dtype, as_shape
 from boxing.layouts import Box, Layout, box_shape
 from boxing.layouts.strided import Strided
 from boxing.ops.arguments import as_integer, stored_as
@@ -22,6 +22,7 @@ from boxing.recording import Tape, Tensor
 
 _BLOCK = 1 << 14
 """Elements drawn at a time, so that the temporaries stay in cache."""
+_SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ def _fraction(bits: Array, count: int, dtype: DType) -> Array:
 
 def _uniform(indices: Array, keys: Array, dtype: DType) -> Array:
     # No more bits than the dtype holds, or rounding could give 1.
-    return _fraction(_bits(indices, keys), ml_dtypes.finfo(dtype).nmant + 1, accumulator(dtype))
+    return _fraction(_bits(indices, keys), _SIGNIFICANT_BITS[dtype.name], accumulator(dtype))
 
 
 def _normal(indices: Array, keys: Array, dtype: DType) -> Array:
@@ -171,7 +172,7 @@ class Random:
                 "another integer, and step=t with a 0-d integer tensor for new numbers in each run."
             )
         dtype = as_dtype(dtype)
-        if not (is_half(dtype) or dtype in (np.float32, np.float64)):
+        if dtype.name not in _SIGNIFICANT_BITS:
             raise DTypeError(f"g.random.{distribution} can't draw {dtype}. Draw floats and convert them with .astype.")
         parts = [*(seed if isinstance(seed, tuple | list) else [seed]), *([] if step is None else [step])]
         steps = [part for part in parts if isinstance(part, Tensor)]
@@ -183,7 +184,7 @@ class Random:
         return drawn if layout is None else drawn.to(layout)
 
     def _spread(self, drawn: Tensor, offset: Any, scale: Any) -> Tensor:
-        for combine, value, neutral in (np.multiply, scale, 1), (np.add, offset, 0):
+        for combine, value, neutral in (operator.mul, scale, 1), (operator.add, offset, 0):
             if isinstance(value, Tensor) or np.ndim(value) or value != neutral:
                 operand = stored_as(self._tape, value, drawn.dtype)
                 drawn = combine(drawn, broadcast_to(operand, drawn.shape) if operand.ndim else operand)

@@ -116,7 +116,12 @@ def _item(item: Any) -> Any:
             "a lazy mask selects a number of elements that isn't known when recording. Use np.where(mask, x, y), "
             "or a reduction's where=."
         )
-    index = item if isinstance(item, Tensor) else np.asarray(item)
+    try:
+        index = item if isinstance(item, Tensor) else np.asarray(item)
+    except ValueError:
+        raise BoundsError(
+            f"{item!r} is not an index. A list must be a rectangle of integers; join lazy tensors with np.stack."
+        ) from None
     if isinstance(item, list | tuple | range) and not index.size:
         index = index.astype(np.intp)
     if index.dtype.kind not in "iub" or (index.dtype == bool and not index.ndim):

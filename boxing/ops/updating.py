@@ -73,7 +73,7 @@ class Update(Op):
         out[...] = target
         box, parts = shard.results[0], self.at.selected(range(out.ndim), [None] * len(self.at.index_shape))
         spans = dict(zip(parts, shard.args[1]))
-        local = [
+        local: list[Any] = [
             run.local(spans[dim], box[dim][0]) if dim in spans else slice(None) for dim, run in enumerate(self.runs)
         ]
         view = out[*local, ...]
@@ -124,7 +124,8 @@ class Update(Op):
 
             def whole(target: Array, updates: Array, *index: Array) -> Array:
                 changed = target.copy()
-                (np.add.at if adds else np.ndarray.__setitem__)(changed, subscript(*index), updates)
+                write: Any = np.add.at if adds else np.ndarray.__setitem__
+                write(changed, subscript(*index), updates)
                 return changed
 
             return Example(lazy, shapes, [("float64", "float64", "int64")[: len(shapes)], "int8"], whole)
