@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +15,7 @@ from boxing.ir.spec import Shape
 from boxing.ir.structure import Assign, Constant, Input, Output, Variable
 from boxing.layouts import Layout
 from boxing.layouts.volumes import held
+from boxing.passes.arena import CACHE_LINE
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.compiled import Compiled
 
@@ -36,8 +39,9 @@ class Slot:
 
 
 def travel_order(node: Node) -> list[int]:
-    """A collective's members with the widest elements first, so that all are aligned with no padding."""
-    return sorted(range(len(node.args)), key=lambda member: -node.args[member].dtype.itemsize)
+    """A collective's members in an order that aligns them with no padding: widest elements first, odd sizes last."""
+    keys = [(-arg.dtype.itemsize, -math.gcd(arg.shard_bytes, CACHE_LINE)) for arg in node.args]
+    return sorted(range(len(keys)), key=keys.__getitem__)
 
 
 @lru_cache(maxsize=4096)
@@ -72,6 +76,8 @@ class Slots:
         self._assigns: list[tuple[Node, str, Value]] = []
         self._overwrites: dict[Value, Value] = {}
         self._homes: dict[Value, str] = {}
+        self._undisturbed: dict[int, set[Value]] = {}
+        """For each collective, the sources that nothing else reads while it is under way."""
 
         self._trace_lifetimes()
         self._choose_overwrites(self._heirs() if compiled.in_place else {})
@@ -79,6 +85,10 @@ class Slots:
         self._keep_outputs()
         self.blocks = self._side_by_side()
         """The slots that are not variables. Those of one block lie side by side."""
+
+    def uses_up(self, index: int, source: Value) -> bool:
+        """Whether the collective at `index` is the last to read this source's slot, from its start on."""
+        return self._root[source] in self._undisturbed[index] and self.of[source].end == self.waits[index]
 
     def _new_root(self, value: Value, index: int) -> Value:
         self._root[value] = value
@@ -105,6 +115,8 @@ class Slots:
             elif isinstance(op, Wait):
                 started = self._start[args[0]]
                 self.waits[started] = index
+                readers = Counter(root[value] for value in self.program[started].args)
+                self._undisturbed[started] = {v for v, count in readers.items() if count == 1 and end[v] == started}
                 for value in self.program[started].args + self.program[started].results:
                     end[root[value]] = index
             elif isinstance(op, Output):

@@ -13,6 +13,7 @@ from boxing.ir import Spec, Value
 from boxing.layouts import DimSplit, Layout, Mesh, box_shape
 from boxing.layouts.volumes import Counts, held, spans
 from boxing.passes.arena import Block, Piece, check_disjoint, live_bytes, pack
+from boxing.passes.collector import collector_paused
 from boxing.passes.slots import Slot, Slots
 from boxing.schedule.compiled import Compiled
 
@@ -49,6 +50,7 @@ def block_on(rank: int, slots: Iterable[Slot]) -> dict[Slot, Piece]:
     return pieces
 
 
+@collector_paused()
 def memory_profile(compiled: Compiled) -> MemoryProfile:
     """Plans and checks the memory of the few ranks that may need most."""
     slots = Slots(compiled)

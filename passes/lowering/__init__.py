@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from boxing.passes.lowering.collectives import is_host_shared, lower_collective
-from boxing.passes.lowering.draft import Draft, Hosts
+from boxing.passes.collector import collector_paused
+from boxing.passes.lowering import calls
+from boxing.passes.lowering.all_reduce import all_reduce
+from boxing.passes.lowering.draft import Draft
+from boxing.passes.lowering.exchange import exchange, jobs_of
+from boxing.passes.lowering.hosts import Hosts, pattern_of
 from boxing.passes.lowering.sync import synchronised
+from boxing.passes.lowering.transfer import Transfer
 from boxing.passes.lowering.verify import verify
 from boxing.passes.slots import Slots
+from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Call, Lowered
 
 __all__ = ["lower"]
 
 
+@collector_paused()
 def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[int] | None = None) -> Lowered:
     """The verified steps of `ranks` and of the others on their hosts, or of all ranks.
 
@@ -22,16 +29,27 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
     """
     grouping = Hosts(hosts)
     wanted = grouping.all if ranks is None else sorted({grouping.of[rank] for rank in ranks})
-    slots = Slots(compiled, [node for node in compiled.program if is_host_shared(node, grouping)])
+    collectives = {index: node for index, node in enumerate(compiled.program) if isinstance(node.op, Collective)}
+    slots = Slots(compiled, [node for node in collectives.values() if grouping.share_results(node)])
     lowered = Lowered(grouping.all, {}, {}, ())
     for host in wanted:
         draft = Draft(compiled, slots, grouping, host)
-        for index in sorted(slots.waits):
-            lower_collective(draft, index)
+        for index, node in collectives.items():
+            for group in grouping.groups(pattern_of(node), host):
+                _write_steps(Transfer(draft, index, group))
         placed, sizes = draft.placed()
         lowered.ranks |= synchronised(placed)
         lowered.sizes |= sizes
-    calls = (step for part in lowered.ranks.values() for step in part.steps if isinstance(step, Call))
-    lowered.groups = tuple(sorted({call.group for call in calls}))
+    groups = {step.group for part in lowered.ranks.values() for step in part.steps if isinstance(step, Call)}
+    lowered.groups = tuple(sorted(groups))
     verify(compiled, lowered)
     return lowered
+
+
+def _write_steps(transfer: Transfer) -> None:
+    kind = transfer.pattern.kind
+    by_call = calls.BY_KIND.get(kind) if len(transfer.sides) == len(transfer.group) > 1 else None
+    if kind == "all_reduce":
+        all_reduce(transfer)
+    elif not (by_call and by_call(transfer, transfer.here[0])):
+        exchange(transfer, transfer.only_round, jobs_of(transfer), reducing=transfer.reduction is not None)

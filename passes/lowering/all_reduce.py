@@ -10,7 +10,7 @@ from boxing.layouts import box_shape
 from boxing.passes.arena import CACHE_LINE
 from boxing.passes.lowering.draft import box_of
 from boxing.passes.lowering.exchange import Job, exchange, spread
-from boxing.passes.lowering.refs import joined, run_of
+from boxing.passes.lowering.refs import joined, run_of, same_memory
 from boxing.passes.lowering.transfer import Transfer
 from boxing.schedule.steps import Call, Ref
 
@@ -93,7 +93,8 @@ def _by_calls(transfer: Transfer) -> None:
         targets = [_write(transfer, run, worker) for run in share]
         buffer, places = transfer.landing(worker, targets, dtype)
         source = joined([part[0] for part in parts], dtype) if len(side) == transfer.scale_each == 1 else None
-        if source is None:
+        if source is None or same_memory(source, buffer):
+            source = None
             for part, place in zip(parts, places):
                 transfer.combine(worker, trip.send, part, place, transfer.scale_each)
         peers = tuple(other[lane] for other in transfer.sides)

@@ -7,8 +7,9 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from boxing.layouts import Box
-from boxing.passes.lowering.draft import Ranks
-from boxing.passes.lowering.refs import VARIABLE
+from boxing.passes.lowering import limits
+from boxing.passes.lowering.hosts import Ranks
+from boxing.passes.lowering.refs import VARIABLE, nbytes, same_memory
 from boxing.passes.lowering.transfer import Addends, Round, Transfer
 from boxing.schedule.collective import Hop
 from boxing.schedule.steps import Ref
@@ -112,23 +113,37 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
             arrival.parts[at] = place
     for (sender, worker), parts in outgoing.items():
         transfer.send(sender, trip, worker, transfer.packed(sender, trip.send, parts, scale=early_scale))
-    # By source, so that neighbouring members' steps follow one another and coalesce.
-    for job, side in sorted(local, key=lambda entry: entry[0].sources):
-        _within_host(transfer, trip, job, side, scale, divide)
+    _within_host(transfer, trip, local, scale, divide)
     for job, worker, side, arrived, scale in arrivals:
         transfer.combine(worker, trip.arrive, tuple(arrived), job.write(worker), scale, divide)
         spread(transfer, trip, job.write, worker, side)
 
 
-def _within_host(transfer: Transfer, trip: Round, job: Job, side: Ranks, scale: int, divide: int) -> None:
-    copying = len(job.sources) == 1
-    for target in [side[job.turn % len(side)]] if transfer.host_shared else side:
-        source, result = job.read(job.sources[0]), job.write(target)
-        pushed = transfer.host_shared or (source.space.kind == VARIABLE and result.space.kind != VARIABLE)
-        if copying and pushed:
-            transfer.combine(job.sources[0], trip.send, (source,), result, scale, divide)
+def _within_host(transfer: Transfer, trip: Round, jobs: list[tuple[Job, Ranks]], scale: int, divide: int) -> None:
+    # By source, so that neighbouring members' steps follow one another and coalesce.
+    tasks = [
+        (job, target, job.write(target))
+        for job, side in sorted(jobs, key=lambda entry: entry[0].sources)
+        for target in ([side[job.turn % len(side)]] if transfer.host_shared else side)
+    ]
+    fits_cache = sum(nbytes(result) for _, _, result in tasks) <= limits.PUSH_BYTES * len(transfer.here)
+    may_swap = transfer.reduction == "sum" and not transfer.in_rank_order
+    for job, target, result in tasks:
+        sources = [job.read(rank) for rank in job.sources]
+        writable = result.space.kind != VARIABLE
+        if len(sources) == 1 and writable and (transfer.host_shared or sources[0].space.kind == VARIABLE):
+            transfer.combine(job.sources[0], trip.send, (sources[0],), result, scale, divide)
+        elif (
+            len(sources) == 2
+            and target in job.sources
+            and (transfer.host_shared or len(job.targets) == 1)
+            and (writable and fits_cache and may_swap and not same_memory(sources[0], result))
+        ):
+            own = job.sources.index(target)
+            transfer.combine(job.sources[1 - own], trip.send, (sources[1 - own],), result)
+            transfer.combine(target, trip.local, (result, sources[own]), result, scale, divide)
         else:
-            addends = tuple([transfer.readable(target, trip.prepare, job.read(rank)) for rank in job.sources])
+            addends = tuple([transfer.readable(target, trip.prepare, source) for source in sources])
             transfer.combine(target, trip.local, addends, result, scale, divide)
 
 

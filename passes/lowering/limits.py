@@ -8,3 +8,9 @@ HOST_SHARED_BYTES = 32 * 1024
 
 That divides the work, but takes one more wait.
 """
+
+PUSH_BYTES = 1024 * 1024
+"""Up to this much a rank, one of two addends is copied into the result by its owner, and the other added there.
+
+The addends then stay in their owners' caches. Past the cache's size, the extra copy costs more than that saves.
+"""

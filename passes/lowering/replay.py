@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from boxing.errors import VerificationError
+from boxing.passes.lowering.hosts import Ranks
 from boxing.passes.lowering.refs import reads_and_writes, span
 from boxing.schedule.steps import Await, Call, Finish, Lowered, Poll, Receive, Ref, Send, Signal
 
 RUNS = 2
-Ranks = tuple[int, ...]
 
 
 def fault(lowered: Lowered, rank: int, position: int, problem: str) -> VerificationError:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from boxing.ir import DType
-from boxing.ir.spec import is_half, is_inexact
 from boxing.layouts import Box, box_slices
 from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
-from boxing.passes.lowering.draft import Draft, Entry, Phase, Ranks, box_of
+from boxing.passes.lowering.draft import Draft, Entry, Phase, box_of
+from boxing.passes.lowering.hosts import Ranks, pattern_of
 from boxing.passes.lowering.refs import BYTE, VARIABLE, joined, nbytes, run_of, same_memory
 from boxing.passes.slots import travel_order
-from boxing.schedule.collective import Collective, Hop
+from boxing.schedule.collective import Hop
 from boxing.schedule.steps import Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
 
 Addends = tuple[Ref, ...]
@@ -37,8 +37,7 @@ class Transfer:
     def __init__(self, draft: Draft, index: int, group: Ranks) -> None:
         self.draft, self.index, self.group = draft, index, group
         self.node = node = draft.compiled.program[index]
-        assert isinstance(node.op, Collective)
-        self.pattern = pattern = node.op.pattern
+        self.pattern = pattern = pattern_of(node)
         order = travel_order(node)
         self.args, self.results = [node.args[at] for at in order], [node.results[at] for at in order]
         self.hops = [Hop(arg.spec, arg.layout, result.layout) for arg, result in zip(self.args, self.results)]
@@ -48,7 +47,9 @@ class Transfer:
 
         self.reduction = "sum" if pattern.reduction == "avg" else pattern.reduction
         self.scale_each, self.divide_after = (pattern.divisor, 1) if draft.compiled.reduce_avg else (1, pattern.divisor)
-        self.in_rank_order = self.reduction is not None and self._needs_rank_order()
+        reduces, reproducible = self.reduction is not None, draft.compiled.reproducible
+        self.in_rank_order = reduces and draft.hosts.in_rank_order(node, reproducible)
+        self.mpi_can_reduce = reduces and draft.hosts.mpi_can_reduce(node, reproducible)
 
         self.wait = wait = draft.slots.waits[index]
         middle = (index + wait + 1) // 2
@@ -61,27 +62,6 @@ class Transfer:
     def _round(self, number: int, start: int, middle: int, end: int) -> Round:
         nodes = start, start, middle, end, end, end
         return Round(*[(node, self.index, number * len(nodes) + stage) for stage, node in enumerate(nodes)])
-
-    def _needs_rank_order(self) -> bool:
-        dtype = self.args[0].dtype
-        if self.draft.compiled.reproducible or is_half(dtype):
-            return True
-        # Replicas in groups that the hosts cut differently would round differently.
-        return is_inexact(dtype) and any(
-            hop.source.replica_axes
-            and len(self.draft.hosts.cuts(hop.source.mesh, tuple(axis for axis, _ in hop.reduced))) > 1
-            for hop in self.hops
-        )
-
-    @property
-    def mpi_can_reduce(self) -> bool:
-        """MPI's max and min treat NaN differently on different ranks, and narrow integers may saturate."""
-        dtype = self.args[0].dtype
-        if self.in_rank_order:
-            return False
-        if dtype.kind in "iu":
-            return dtype.itemsize >= 4
-        return self.reduction in ("sum", "prod") and dtype.char in "fdFD"
 
     def source(self, member: int, rank: int, box: Box | None = None) -> Ref:
         ref = self.draft.refs[rank][self.args[member]]
@@ -104,12 +84,12 @@ class Transfer:
 
     def staging(self, rank: int, like: Sequence[Ref], dtype: DType = BYTE) -> tuple[Ref, list[Ref]]:
         """A flat buffer of `dtype`, and a dense place in it for each array of `like`."""
-        buffer = self.draft.scratch(rank, sum(map(nbytes, like)), self.index, self.wait)
+        space = self.draft.housing.scratch(rank, sum(map(nbytes, like)), self.index, self.wait)
         places, offset = [], 0
         for ref in like:
-            places.append(Ref(buffer.space, offset, ref.dtype, Strided.dense(ref.view.shape)))
+            places.append(Ref(space, offset, ref.dtype, Strided.dense(ref.view.shape)))
             offset += nbytes(ref)
-        return run_of(buffer, 0, offset // dtype.itemsize, dtype), places
+        return Ref(space, 0, dtype, Strided.dense((offset // dtype.itemsize,))), places
 
     def staged(self, rank: int, phase: Phase, parts: Sequence[Addends], dtype: DType = BYTE, scale: int = 1) -> Ref:
         """A new flat buffer with the parts one after another. Asking again gives the same one."""

@@ -1,0 +1,82 @@
+"""Which ranks share memory, and what follows from that for a collective on every rank alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from boxing.ir import Node
+from boxing.ir.spec import is_half, is_inexact
+from boxing.layouts import Mesh
+from boxing.passes.lowering import limits
+from boxing.schedule.collective import Collective, Pattern
+
+Ranks = tuple[int, ...]
+
+
+def pattern_of(node: Node) -> Pattern:
+    assert isinstance(node.op, Collective)
+    return node.op.pattern
+
+
+class Hosts:
+    def __init__(self, hosts: Iterable[Iterable[int]]) -> None:
+        self.all = tuple(sorted(tuple(sorted(host)) for host in hosts))
+        self.of = {rank: host for host in self.all for rank in host}
+        self._groups: dict[tuple[Mesh, Ranks, Mesh | None], dict[int, Ranks]] = {}
+        self._cuts: dict[tuple[Mesh, Ranks], set[Ranks]] = {}
+
+    def sides(self, ranks: Iterable[int]) -> list[Ranks]:
+        """`ranks` by host, in their order."""
+        found: dict[int, list[int]] = {}
+        for rank in ranks:
+            found.setdefault(self.of[rank][0], []).append(rank)
+        return list(map(tuple, found.values()))
+
+    def groups(self, pattern: Pattern, host: Ranks) -> list[Ranks]:
+        """The groups of a collective that have a rank on `host`."""
+        key = pattern.mesh, pattern.axes, pattern.other_mesh
+        if key not in self._groups:
+            self._groups[key] = {rank: group for group in pattern.groups for rank in group}
+        group_of = self._groups[key]
+        return list(dict.fromkeys(group_of[rank] for rank in host if rank in group_of))
+
+    def _cuts_along(self, mesh: Mesh, axes: Ranks) -> set[Ranks]:
+        """The different ways in which hosts cut the groups along `axes`, as each rank's side."""
+        if (mesh, axes) not in self._cuts:
+            cuts = self._cuts[mesh, axes] = set()
+            for group in mesh.groups(axes):
+                seen: dict[int, int] = {}
+                cuts.add(tuple(seen.setdefault(self.of[rank][0], len(seen)) for rank in group))
+        return self._cuts[mesh, axes]
+
+    def share_results(self, node: Node) -> bool:
+        """Whether the ranks of a group that are on one host keep one copy of this collective's results."""
+        pattern = pattern_of(node)
+        mesh = pattern.other_mesh or pattern.mesh
+        axes = tuple(range(len(mesh.shape))) if pattern.other_mesh else pattern.axes
+        return (
+            pattern.kind in ("all_reduce", "all_gather", "broadcast")
+            and sum(result.shard_bytes for result in node.results) >= limits.HOST_SHARED_BYTES
+            and any(len(set(cut)) < len(cut) for cut in self._cuts_along(mesh, axes))
+        )
+
+    def in_rank_order(self, node: Node, reproducible: bool) -> bool:
+        """Whether a reduction must take its addends one by one, and not host by host."""
+        dtype = node.args[0].dtype
+        if reproducible or is_half(dtype):
+            return True
+        # Replicas in groups that the hosts cut differently would round differently.
+        for arg, result in zip(node.args, node.results):
+            reduced = tuple(axis for axis, kind in arg.layout.partial if (axis, kind) not in result.layout.partial)
+            if is_inexact(dtype) and arg.layout.replica_axes and len(self._cuts_along(arg.layout.mesh, reduced)) > 1:
+                return True
+        return False
+
+    def mpi_can_reduce(self, node: Node, reproducible: bool) -> bool:
+        """MPI's max and min treat NaN differently on different ranks, and its narrow integers may saturate."""
+        dtype = node.args[0].dtype
+        if dtype.kind in "iu":
+            safe = dtype.itemsize >= 4
+        else:
+            safe = pattern_of(node).reduction not in ("max", "min") and dtype.char in "fdFD"
+        return safe and not self.in_rank_order(node, reproducible)
