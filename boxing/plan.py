@@ -76,6 +76,7 @@ class Plan:
             initializer=initializer,
             peak_bytes=self.peak_bytes,
             whole_job=whole_job,
+            topology=options.topology,
         )
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
 
 
 def size(count: float) -> str:
@@ -34,13 +35,14 @@ def listed(items: Iterable[str], most: int = 3) -> str:
 
 
 def numbers(values: Sequence[int]) -> str:
-    """As `3, 4` or, for a long even run, `0, 2, ..., 62`."""
-    if len(values) <= 4:
-        return ", ".join(map(str, values))
-    step = values[1] - values[0]
-    if step and list(values) == list(range(values[0], values[-1] + step, step)):
-        return f"{values[0]}-{values[-1]}" if step == 1 else f"{values[0]}, {values[1]}, ..., {values[-1]}"
-    return f"{values[0]}, {values[1]}, {values[2]} and {len(values) - 3:,} more"
+    """As `3, 4`, `1-4, 7` or, for a long even run, `0, 2, ..., 62`."""
+    runs = [[value for _, value in run] for _, run in groupby(enumerate(values), lambda pair: pair[1] - pair[0])]
+    parts = [part for run in runs for part in ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run))]
+    if len(parts) <= 4:
+        return ", ".join(parts)
+    if len({b - a for a, b in pairwise(values)}) == 1:
+        return f"{values[0]}, {values[1]}, ..., {values[-1]}"
+    return ", ".join(parts) if len(parts) <= 6 else f"{parts[0]}, {parts[1]}, ... ({len(values):,} in all)"
 
 
 def printable(text: str) -> str:

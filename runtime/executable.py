@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
@@ -11,19 +10,23 @@ import numpy as np
 
 from boxing.errors import RunError, UnknownNameError
 from boxing.ir import Array as NDArray
-from boxing.ir import Program
+from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
 from boxing.runtime.array import Array, Form
 from boxing.runtime.binding import Thunk, name_origin
 from boxing.runtime.machine import Machine, Shards
 from boxing.runtime.memory import read_only
 from boxing.runtime.profile import Profile, measure
+from boxing.runtime.results import Result
 from boxing.runtime.team import Team
 from boxing.runtime.values import Port, check_replicas, unknown_name
 from boxing.runtime.variables import Variables, unset_error
 from boxing.schedule.costs import Topology
 
 _CLOSED = "this executable is closed. Load the plan again."
+
+_PlainInput = tuple[str, Shape, DType, Any, NDArray]
+"""An input's name, shape and dtype, the shortest index of this rank's part, and its memory."""
 
 
 class Views(dict[str, Any]):
@@ -49,31 +52,6 @@ class Views(dict[str, Any]):
         self._closed = True
 
 
-class _Recycler:
-    """Copies one output shard out, into an earlier copy's memory if nothing refers to that any more.
-
-    Fresh memory would cost more in page faults than the copy does. Two buffers serve `out = exe(...)` in a loop.
-    """
-
-    __slots__ = ("_newer", "_older", "_source", "_unused")
-
-    def __init__(self, source: NDArray) -> None:
-        self._source = source
-        self._newer: Any = np.empty(0)
-        self._unused = sys.getrefcount(self._newer)
-        self._newer = None
-        self._older: Any = None
-
-    def copy(self) -> NDArray:
-        if self._newer is None or sys.getrefcount(self._newer) != self._unused:
-            if self._older is None or sys.getrefcount(self._older) != self._unused:
-                self._older = np.empty(self._source.shape, self._source.dtype)
-            self._newer, self._older = self._older, self._newer
-        self._newer[...] = self._source
-        # A view, so that whatever the caller does to its shape or flags is gone with it.
-        return self._newer[...]  # type: ignore[no-any-return]
-
-
 class Executable:
     """Call it with inputs by name; or write `inputs`, call `run()` and read `outputs`."""
 
@@ -95,7 +73,7 @@ class Executable:
         self._team, self._debug = team, debug
         self._ports: dict[str, Port] = {}
         self._donated: set[str] = set()
-        self._results: list[tuple[str, Form, list[tuple[int, _Recycler]]]] = []
+        self._results: list[tuple[str, Callable[[], Array]]] = []
         self._verdicts: list[tuple[Callable[[NDArray], None], NDArray]] = []
         outputs = {}
         for node in program:
@@ -109,8 +87,7 @@ class Executable:
                     self._verdicts += [(op.verdict, shard) for shard in shards.values()]
                     continue
                 outputs[op.key] = shards.get(rank)
-                recyclers = [(r, _Recycler(shard)) for r, shard in shards.items()]
-                self._results.append((op.key, form_of(node.args[0].spec, op.layout), recyclers))
+                self._results.append((op.key, Result(form_of(node.args[0].spec, op.layout), shards).take))
         self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in self._ports.items()})
         self.outputs = Views("output", outputs)
         self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
@@ -118,6 +95,8 @@ class Executable:
         """A bound value is saved only while its input's memory may hold something else."""
         self._failure: str | None = None
         self._ready = False
+        self._plain: list[_PlainInput] | None = None
+        """Set while a call that gives every input as a whole array needs no other checks."""
         self._release = weakref.finalize(self, machine.release)
         self._release.atexit = False
 
@@ -139,13 +118,34 @@ class Executable:
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         """Copy the inputs in, run, and copy the outputs out."""
-        self._feed(inputs)
+        plain = self._plain
+        if plain is None or len(inputs) != len(plain):
+            self._feed(inputs)
+        else:
+            # The same as _feed, for the commonest arguments and in a third of the time.
+            for name, shape, dtype, _, _ in plain:
+                value = inputs.get(name)
+                if (
+                    type(value) is not np.ndarray
+                    or value.shape != shape
+                    or value.dtype is not dtype
+                    or (value.base is not None and id(value.base) in self._arenas)
+                ):
+                    self._feed(inputs)
+                    break
+            else:
+                for name, _, _, index, view in plain:
+                    view[...] = inputs[name] if index is None else inputs[name][index]
         self.run()
-        return {name: Array(form, {r: one.copy() for r, one in recyclers}) for name, form, recyclers in self._results}
+        results = {}
+        for name, take in self._results:
+            results[name] = take()
+        return results
 
     def bind(self, /, **inputs: Any) -> Self:
         """Set inputs once, for the calls that leave them out."""
         self._require_usable()
+        self._plain = None
         for name, shards in self._checked(inputs).items():
             self._ports[name].write(shards)
             self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
@@ -168,7 +168,7 @@ class Executable:
 
     def close(self) -> None:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
-        self._failure, self._ready = _CLOSED, False
+        self._failure, self._ready, self._plain = _CLOSED, False, None
         self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
         self._machine = Machine(self.transport, self._series, [])
         for part in self.inputs, self.outputs, self.variables:
@@ -230,9 +230,11 @@ class Executable:
         if self._debug:
             for port in self._ports.values():
                 check_replicas(port, port.views, self._team)
+        elif not self._bound and all(len(port.views) == 1 and not port.layout.partial for port in self._ports.values()):
+            self._plain = [_plain_input(name, port) for name, port in self._ports.items()]
 
     def _poison(self, error: BaseException, call: Thunk | None) -> None:
-        self._ready = False
+        self._ready, self._plain = False, None
         self._failure = (
             f"run {self._series.count} of this executable failed part-way ({type(error).__name__}), so its memory "
             "and its variables can't be trusted. Load the plan again, and set the variables anew."
@@ -243,6 +245,14 @@ class Executable:
             if bound.call is call and not isinstance(error, RunError):
                 error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")
                 break
+
+
+def _plain_input(name: str, port: Port) -> _PlainInput:
+    ((rank, view),) = port.views.items()
+    slices = list(port.indices[rank][:-1])
+    while slices and slices[-1] == slice(0, port.form.shape[len(slices) - 1]):
+        slices.pop()
+    return name, port.form.shape, port.form.dtype, slices[0] if len(slices) == 1 else tuple(slices) or None, view
 
 
 def _own_view(views: Shards, rank: int) -> NDArray | None:

@@ -14,7 +14,7 @@ import numpy as np
 from boxing.errors import ArgumentError, RunError, short_line
 from boxing.files import write_text
 from boxing.ir import Array, Node, Program
-from boxing.runtime.binding import Thunk
+from boxing.runtime.binding import Bound, Thunk
 from boxing.runtime.machine import Machine, ranks_of
 from boxing.runtime.team import Team
 from boxing.schedule.collective import Collective, Wait
@@ -146,7 +146,15 @@ def _record(program: Program, nodes: list[Node], machine: Machine, moments: Arra
     place: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}
     makers = {node.results[0]: index for index, node in enumerate(nodes) if node.results}
     place |= {node: makers[node.args[0]] for node in program if isinstance(node.op, Wait)} | {None: len(nodes)}
-    served = np.array([place[bound.origin] for bound in machine.bound], int)
+    sent = {result: place[node] for node in nodes if isinstance(node.op, Collective) for result in node.results}
+
+    def step_of(bound: Bound) -> int:
+        """A gather in shared memory has no calls of its own. Its cost is its first reader's wait."""
+        awaited = bound.origin.args if bound.origin and isinstance(bound.step, Await) else ()
+        is_reader = bound.origin is not None and not isinstance(bound.origin.op, Collective)
+        return next((sent[arg] for arg in awaited if is_reader and arg in sent), place[bound.origin])
+
+    served = np.array(list(map(step_of, machine.bound)), int)
     waits = [isinstance(bound.step, Await | Finish) for bound in machine.bound]
 
     def by_step(lengths: Array) -> Array:

@@ -8,13 +8,15 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     ["errors"],
+    ["wording", "files"],
     ["layouts"],
     ["ir"],
     ["recording"],
     ["ops"],
+    ["sparse"],
     ["graph", "nn", "autodiff", "extend"],
     ["schedule"],
-    ["kernels", "sparse"],
+    ["kernels"],
     ["passes", "runtime"],
     ["reports"],
     ["plan"],

@@ -86,12 +86,15 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
     shown = largest[:most]
     for members, following in zip(shown, [*shown[1:], None]):
         member, spec = members[0], members[0].hop.spec
-        names = member.name if len(members) == 1 else f"{len(members):,} x ({listed(m.name for m in members)})"
+        names = (
+            member.name if len(members) == 1 else f"{listed((m.name for m in members), 2)}; each of {len(members):,}"
+        )
         rows.append(
             ["tensor", f"{names}: {spec.dtype}{list(spec.shape)} {member.change}, {size(member.bytes_received)}"]
         )
         if following is None or following[0].cause != member.cause:
-            rows.append(["asked for" if member.cause.asked else "inferred", member.cause.why])
+            origin = "asked for by a layout that you gave" if member.cause.asked else "inferred"
+            rows.append(["why", f"{member.cause.why} ({origin})"])
             rows += [["line", f"{short_line(source)}  {code_at(source)}"] for source in member.cause.sources[:most]]
     if left := sum(map(len, largest[len(shown) :])):
         rows.append(["and", f"{counted(left, 'smaller tensor')}, which plan.explain({first.number}) lists"])

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.ir import Node, Program, Value
-from boxing.ir.structure import Cause, Check, Input, Sink
+from boxing.ir.structure import Assign, Cause, Check, Input, Sink
 from boxing.layouts import Layout, Mesh
 from boxing.layouts.volumes import Counts
 from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
 from boxing.schedule.collective import Collective, Hop
-from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, node_seconds
+from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, is_view, node_seconds
 from boxing.schedule.local import Keep, MakePartial, Rescale
 from boxing.schedule.traffic import received, volume
 from boxing.wording import numbers
@@ -163,7 +163,29 @@ class Facts:
             names.update(
                 {arg: name for arg, name in zip(node.args, made) if arg.label not in given and name != arg.label}
             )
-        return names
+        return names | self._updates(names)
+
+    def _updates(self, names: dict[Value, str]) -> dict[Value, str]:
+        """Gradients are all called matmul or the like, so name the variable that each is sent to update."""
+        updates: dict[Value, str] = {}
+        renamed = {}
+        given = {node.op.key for node in self.program if isinstance(node.op, Input | Sink)}
+        for node in reversed(self.program):
+            if isinstance(node.op, Assign):
+                updates[node.args[0]] = node.op.key
+            elif isinstance(node.op, Collective):
+                for arg, result in zip(node.args, node.results):
+                    if result in updates and names[result] not in given:
+                        updates[arg] = updates[result]
+                        renamed[arg] = renamed[result] = f"{names[result]} for {updates[result]}"
+            elif (node.op.elementwise or is_view(node)) and (
+                keys := [updates[r] for r in node.results if r in updates]
+            ):
+                for arg in node.args:
+                    if arg.spec.size == node.results[0].spec.size:
+                        # An optimiser's state has a longer name than its parameter.
+                        updates[arg] = min(*keys, updates.get(arg, keys[0]), key=len)
+        return renamed
 
     @cached_property
     def transfers(self) -> list[Transfer]:

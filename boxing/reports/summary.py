@@ -10,7 +10,7 @@ from boxing.errors import short_line
 from boxing.reports.facts import Facts, Transfer
 from boxing.wording import counted, listed, numbers, printable, size, table
 
-FOLD_FROM = 9
+FOLD_FROM = 6
 """Fewer collectives than this each get a line."""
 MOST_LINES = 24
 

@@ -48,17 +48,19 @@ function trafficMatrix([shape, unit], side) {
   const cell = (side - margin) / count;
   const canvas = html("canvas", { style: `width: ${side}px; height: ${side}px`, role: "img", "aria-label": "Traffic" });
   const context = contextOf(canvas, side, side);
+  const edge = (index) => Math.round(margin + index * cell);
   const gap = cell > 6 ? 1 : 0;
   const [busy, rule] = ["collective", "rule"].map(colour);
   values.forEach((value, at) => {
-    const [x, y] = [margin + (at % count) * cell, margin + Math.floor(at / count) * cell];
+    const [column, row] = [at % count, Math.floor(at / count)];
+    const [x, y] = [edge(column), edge(row)];
     context.fillStyle = value ? busy : rule;
     context.globalAlpha = value ? 0.2 + (0.8 * value) / most : 0.35;
-    context.fillRect(x, y, cell - gap, cell - gap);
+    context.fillRect(x, y, edge(column + 1) - x - gap, edge(row + 1) - y - gap);
   });
   Object.assign(context, { globalAlpha: 1, fillStyle: colour("quiet"), textAlign: "center" });
-  for (let at = 0; at < count; at += Math.ceil(margin / cell)) {
-    context.fillText(parseInt(labels[at]), margin + (at + 0.5) * cell, margin - 8);
+  for (let at = 0; at < count; at += Math.ceil((count > 16 ? 1.3 : 0.6) * (margin / cell))) {
+    context.fillText(parseInt(labels[at]), Math.min(margin + (at + 0.5) * cell, side - margin / 2 + 3), margin - 8);
     context.fillText(parseInt(labels[at]), margin / 2 - 2, margin + (at + 0.5) * cell);
   }
   canvas.onpointermove = (event) => {
@@ -73,7 +75,7 @@ function trafficMatrix([shape, unit], side) {
 }
 
 function tensorRows(tensors, pick, chosen = null) {
-  return table({ tensor: "", type: "wide", layout: "" }, tensors, (tensor) => ({
+  return table({ tensor: "wide", type: "", layout: "" }, tensors, (tensor) => ({
     cells: [plan.tensors[tensor].name, mapOf(tensor).type, mapOf(tensor).layout],
     attributes: pickable(() => pick(tensor), tensor === chosen ? "chosen" : ""),
   }));

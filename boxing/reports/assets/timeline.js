@@ -12,6 +12,8 @@ function setUpTimeline() {
   const { clock, live } = plan.memory;
   const mostLive = live.reduce((a, b) => Math.max(a, b), 0);
   const wholeRun = [0, plan.seconds || 1e-6];
+  // A brief step is widened until it shows, unless so many would then hide the gaps between them.
+  const thinnest = Math.min(1.5, 150 / (plan.collectives.length || 1));
   let view = wholeRun;
   let drag = null;
 
@@ -22,7 +24,7 @@ function setUpTimeline() {
   function boxOf([start, end], top) {
     const [left, right] = [Math.max(xOf(start), LEFT - 3), Math.min(xOf(end), canvas.clientWidth + 3)];
     if (right < left) return [0, 0, 0, 0];
-    return [left, top, right - left > 3 ? right - left - 1 : Math.max(right - left, 0.6), BAR];
+    return [left, top, right - left > 3 ? right - left - 1 : Math.max(right - left, thinnest), BAR];
   }
 
   function drawLane(context, { top, bars }) {

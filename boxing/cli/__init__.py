@@ -1,0 +1,55 @@
+"""The `boxing` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from boxing import __version__
+from boxing.cli import calibrate, doctor, explain, reshard
+from boxing.errors import BoxingError
+from boxing.wording import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)}. See {self.prog} --help.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="boxing", description="See what a plan sends, why, and what it costs.")
+    parser.add_argument("--version", action="version", version=f"boxing {__version__}")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in explain, reshard, doctor, calibrate:
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON instead of text"
+        )
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except BoxingError as error:
+        is_from_users_code = error.source.rpartition(":")[0] not in (sys.argv[0], "")
+        message = str(error) if is_from_users_code else error.reason
+        print(f"boxing: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
