@@ -17,6 +17,8 @@ from boxing.runtime.array import Array
 from boxing.runtime.construction import from_local, from_root, from_shards
 from boxing.runtime.world import rank, world_size
 from boxing.schedule.costs import Topology
+from boxing.sparse.embedding import embedding, embedding_bag
+from boxing.sparse.statistics import mean_stddev
 from boxing.training import optim
 from boxing.training.accuracy import check_accuracy
 from boxing.training.checkpoints import load_checkpoint, save_checkpoint
@@ -48,6 +50,8 @@ __all__ = [
     "check_accuracy",
     "compile",
     "dynamic_slice",
+    "embedding",
+    "embedding_bag",
     "extend",
     "from_local",
     "from_root",
@@ -55,6 +59,7 @@ __all__ = [
     "grad",
     "load_checkpoint",
     "local_map",
+    "mean_stddev",
     "nn",
     "optim",
     "rank",

@@ -13,6 +13,10 @@ from boxing.ir.structure import Assign, Input, Output, Variable
 from boxing.layouts import Layout
 from boxing.ops.creation import Constructors
 from boxing.recording import Tape, Tensor
+from boxing.sparse.csr import CSR
+from boxing.sparse.formats import Rows
+from boxing.sparse.inputs import Jagged, loops
+from boxing.sparse.updates import protected
 
 
 class Graph(Constructors):
@@ -25,7 +29,7 @@ class Graph(Constructors):
 
     @property
     def _program(self) -> Program:
-        return tuple(self._tape.nodes)
+        return protected(tuple(self._tape.nodes))
 
     def input(self, name: str, shape: Any, dtype: Any, layout: Layout, donate: bool = False) -> Tensor:
         """A tensor that each run is given. A run may overwrite it only if it is donated."""
@@ -33,6 +37,19 @@ class Graph(Constructors):
         fitted(layout, spec, f'input "{name}"')
         self._claim("input or variable", name)
         return self._tape.record(Input(name, spec, layout, bool(donate)))[0]
+
+    def jagged_input(self, name: str, shape: Any, dtype: Any, layout: Layout, capacity: int) -> Jagged:
+        """`shape` bags of ids or of weights, split by batch. One rank's bags may hold `capacity` values in all."""
+        rows = Rows.declared(name, shape, 1, dtype, layout, capacity)
+        self._claim("input or variable", name)
+        return Jagged(self._tape, rows)
+
+    def csr_input(self, name: str, shape: Any, dtype: Any, layout: Layout, capacity: int) -> CSR:
+        """A scipy sparse matrix, split by rows. One rank's rows may hold `capacity` stored values."""
+        loops("g.csr_input")
+        rows = Rows.declared(name, shape, 2, dtype, layout, capacity)
+        self._claim("input or variable", name)
+        return CSR(self._tape, rows)
 
     def variable(self, name: str, shape: Any, dtype: Any, layout: Layout, init: Any = None) -> Tensor:
         """State that stays in place between runs. `init` is a scalar, an array or a lazy tensor."""

@@ -10,8 +10,10 @@ import numpy as np
 
 from boxing.errors import short_line
 from boxing.ir import Array, DType, Node
+from boxing.ir.packets import PACKET
 from boxing.ir.spec import accumulator
 from boxing.runtime.memory import Memory, allocate, as_bytes
+from boxing.runtime.packets import bind_packet_copy
 from boxing.schedule.steps import Compute, Copy, Reduce, Step
 
 Thunk = Callable[[], object]
@@ -52,6 +54,8 @@ def in_turn(calls: Sequence[Thunk]) -> Thunk:
 
 
 def bind_copy(source: Array, target: Array) -> Thunk:
+    if source.dtype == PACKET:
+        return bind_packet_copy(source, target)
     if source.size and source.dtype == target.dtype and source.flags.c_contiguous and target.flags.c_contiguous:
         # A memmove, at half of NumPy's overhead.
         return partial(as_bytes(target).data.__setitem__, slice(None), as_bytes(source).data)

@@ -18,6 +18,7 @@ from boxing.runtime.memory import part_of
 from boxing.runtime.team import mpi_team
 from boxing.runtime.values import addend_of, as_ndarray
 from boxing.runtime.world import Comm, communicator, name_ranks
+from boxing.sparse.values import RaggedShards, is_ragged, stand_in
 
 # Stands in on a rank outside the mesh that gave no array.
 _UNKNOWN = Spec((), np.dtype(float))
@@ -27,6 +28,9 @@ def from_shards(shards: Mapping[int, Any], layout: Layout, shape: Any, *, comm: 
     """An Array from the shards that this process holds, which are not copied. It doesn't communicate."""
     if not isinstance(shards, Mapping):
         raise DTypeError(f"the shards are a {type(shards).__name__}. Give a dict from each rank to its array.")
+    if any(map(is_ragged, shards.values())):
+        like = from_shards({r: stand_in(shard) for r, shard in shards.items()}, layout, shape, comm=comm)
+        return RaggedShards(shards, like.layout, like.shape)  # type: ignore[return-value]
     comm, shape = communicator(comm), as_shape(shape)
     rank = 0 if comm is None else comm.rank
     mesh = _checked_layout(layout).mesh
@@ -47,6 +51,9 @@ def from_local(array: Any, layout: Layout, shape: Any = None, *, comm: Comm | No
 
     With something split and no `shape` it is collective, and the result's layout has the sizes that the ranks gave.
     """
+    if is_ragged(array):
+        like = from_local(stand_in(array), layout, shape, comm=comm)
+        return RaggedShards(dict.fromkeys(like.shards, array), like.layout, like.shape)  # type: ignore[return-value]
     comm, mesh = communicator(comm), _checked_layout(layout).mesh
     rank = 0 if comm is None else comm.rank
     is_copied = not (layout.splits or layout.partial)

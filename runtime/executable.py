@@ -17,6 +17,7 @@ from boxing.runtime.binding import Thunk, name_origin
 from boxing.runtime.machine import Machine, Shards
 from boxing.runtime.memory import read_only
 from boxing.runtime.profile import Profile, measure
+from boxing.runtime.ragged_port import PacketPort
 from boxing.runtime.results import Result
 from boxing.runtime.team import Team
 from boxing.runtime.values import Port, check_replicas, unknown_name
@@ -32,13 +33,15 @@ _PlainInput = tuple[str, Shape, DType, Any, NDArray]
 class Views(dict[str, Any]):
     """`exe.inputs` or `exe.outputs`: this rank's views by name, with None outside a tensor's mesh."""
 
-    __slots__ = ("_closed", "_kind")
+    __slots__ = ("_closed", "_kind", "_ragged")
 
     def __init__(self, kind: str, views: Mapping[str, NDArray | None]) -> None:
         super().__init__(views)
-        self._kind, self._closed = kind, False
+        self._kind, self._closed, self._ragged = kind, False, set[str]()
 
     def __missing__(self, name: str) -> NoReturn:
+        if name in self._ragged:
+            raise UnknownNameError(f'input "{name}" is ragged, so it has no view. Set it with exe.bind, then run().')
         raise RunError(_CLOSED) if self._closed else unknown_name(self._kind, name, self)
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -78,7 +81,10 @@ class Executable:
         outputs = {}
         for node in program:
             op = node.op
-            if type(op) is Input:
+            if type(op) is Input and op.packer:
+                views = machine.inputs.get(op.key, {})
+                self._ports[op.key] = PacketPort(op.key, form_of(op.spec, op.layout), views, op.packer)
+            elif type(op) is Input:
                 self._ports[op.key] = Port("input", op.key, form_of(op.spec, op.layout), machine.inputs.get(op.key, {}))
                 self._donated.update([op.key] * op.donate)
             elif isinstance(op, Output):
@@ -88,7 +94,9 @@ class Executable:
                     continue
                 outputs[op.key] = shards.get(rank)
                 self._results.append((op.key, Result(form_of(node.args[0].spec, op.layout), shards).take))
-        self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in self._ports.items()})
+        dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
+        self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
+        self.inputs._ragged = self._ports.keys() - dense
         self.outputs = Views("output", outputs)
         self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
         self._bound: dict[str, Shards | None] = {}

@@ -10,9 +10,11 @@ from typing import Any
 
 from boxing.errors import LimitError
 from boxing.ir import Node
+from boxing.ir.packets import PACKET
 from boxing.runtime.binding import Thunk, name_origin, nothing
 from boxing.runtime.machine import Series
 from boxing.runtime.memory import Memory, as_bytes
+from boxing.runtime.packets import live_bytes
 from boxing.runtime.team import FIRST_PLAN_TAG, GROUP_TAG, MpiTeam
 from boxing.runtime.world import Comm, mpi
 from boxing.schedule.steps import Call, Finish, Poll, RankSteps, Receive, Ref, Send
@@ -61,6 +63,9 @@ class MessageBinder:
         if isinstance(step, Call):
             return self._start(step.request, self._collective(step), step.group)
         comm = self._team.private
+        if isinstance(step, Send) and step.source.dtype == PACKET:
+            live = partial(live_bytes, self._memory[step.source])
+            return self._start(step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
         post, ref = (comm.Isend, step.source) if isinstance(step, Send) else (comm.Irecv, step.target)
         return self._start(step.request, partial(post, self._buffer(ref), step.peer, self._tag), (step.peer,))
 

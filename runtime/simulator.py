@@ -19,9 +19,11 @@ import numpy as np
 
 from boxing.errors import VerificationError
 from boxing.ir import Array
+from boxing.ir.packets import PACKET
 from boxing.runtime.binding import UFUNCS, LocalBinder, Thunk, name_origin
 from boxing.runtime.machine import Hosts, Machine, Series
 from boxing.runtime.memory import Memory, allocate, as_bytes
+from boxing.runtime.packets import live_bytes
 from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Lowered, Receive, Reduce, Send, Signal, Space
 
 # NaN in every float type, so that reading memory that nothing wrote spoils the result.
@@ -156,8 +158,11 @@ class _Simulation:
         transfer.done = True
         if "send" in transfer.parts:
             send, receive = transfer.parts["send"], transfer.parts["receive"]
-            payload = as_bytes(self._memory[send.source])
-            _deliver(payload, as_bytes(self._memory[receive.target]))
+            payload, room = as_bytes(self._memory[send.source]), as_bytes(self._memory[receive.target])
+            if send.source.dtype == PACKET:
+                payload = live_bytes(self._memory[send.source])
+                room = room[: len(payload)]
+            _deliver(payload, room)
             self._settings.bytes_moved += payload.nbytes * (send.peer != receive.peer)
         else:
             group = next(iter(transfer.parts.values())).group

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from boxing.ir.literal import Literal
 from boxing.ir.op import Array, Op, Shard
+from boxing.ir.packets import Packer
 from boxing.ir.rule import Rule
 from boxing.ir.spec import Spec
 from boxing.layouts import Layout, box_slices
@@ -19,6 +20,8 @@ class Input(Op):
     spec: Spec = field(repr=False)
     layout: Layout = field(repr=False)
     donate: bool = False
+    packer: Packer | None = field(default=None, repr=False)
+    """For a ragged input, whose tensor is packets."""
 
     def infer(self) -> Spec:
         return self.spec

@@ -106,9 +106,7 @@ def block_bucketize_sparse_features(
 
     new_ids = np.empty_like(ids)
     new_lengths = np.zeros((size, len(lengths)), lengths.dtype)
-    kernels.deal_ids(
-        ids, buckets, features, bags, limits, cycles, edges, keep, slots.copy(), new_ids, new_lengths
-    )
+    kernels.deal_ids(ids, buckets, features, bags, limits, cycles, edges, keep, slots.copy(), new_ids, new_lengths)
     new_weights = new_pos = permute = None
     if weights is not None:
         kernels.deal(weights, buckets, slots.copy(), new_weights := np.empty_like(weights))
@@ -166,8 +164,7 @@ def _boundaries(rows: Sequence[ArrayLike] | Array | None, features: int, size: i
     if (fall := _first(edges[:, 1:] < edges[:, :-1])) is not None:
         feature, at = divmod(fall, size)
         raise ArgumentError(
-            f"{name}[{feature}] falls from {edges[feature, at]} to {edges[feature, at + 1]}. "
-            "Sort the boundaries."
+            f"{name}[{feature}] falls from {edges[feature, at]} to {edges[feature, at + 1]}. Sort the boundaries."
         )
     return edges
 
@@ -201,9 +198,7 @@ def _offsets(name: str, counts: Array, total: int, of_what: str) -> Array:
     np.cumsum(counts, dtype=np.int64, out=offsets[1:])
     # A sum that wraps round passes through a negative offset.
     if offsets[-1] != total or offsets.min() < 0:
-        raise ShapeError(
-            f"{name} sums to {sum(counts.tolist())}, but there are {total} {of_what}. Make them agree."
-        )
+        raise ShapeError(f"{name} sums to {sum(counts.tolist())}, but there are {total} {of_what}. Make them agree.")
     return offsets
 
 

@@ -80,9 +80,7 @@ def route_even(ids: Array, starts: Array, limits: Array, cycles: Array, size: An
 
 
 @kernel
-def route_uneven(
-    ids: Array, starts: Array, limits: Array, cycles: Array, edges: Array, buckets: Array
-) -> None:
+def route_uneven(ids: Array, starts: Array, limits: Array, cycles: Array, edges: Array, buckets: Array) -> None:
     scaled = np.empty(CHUNK, ids.dtype)
     for feature in range(len(limits)):
         limit, cycle, row = limits[feature], cycles[feature], edges[feature]

@@ -17,6 +17,7 @@ from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import Input, To, Variable
 from boxing.layouts import Layout, Mesh
 from boxing.recording import Tape, Tensor
+from boxing.sparse.row_gradients import RowGradient
 from boxing.training.sharding import as_early_as_possible, pin, scattered, scattered_variable
 
 __all__ = ["SGD", "AdamW"]
@@ -128,6 +129,8 @@ class _Optimizer:
                 f'the weight "{name}" is {shape}, but its gradient is {gradient.shape}. Check their order.'
             )
         stored = variable.op.layout.fit(shape).without_partial()
+        if isinstance(gradient, RowGradient):
+            return _Weight(name, variable, gradient, None, stored)
         axes = self._axes(stored.mesh, inputs)
         updated_in = scattered(stored, shape, axes) if self.zero else stored
         if self.zero == 3 and updated_in != stored:
@@ -275,6 +278,8 @@ def _variables_behind(graph: Graph, weights: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _squared_norm(tensor: Any) -> Any:
+    if isinstance(tensor, RowGradient):
+        return tensor._squared_norm()
     # Row by row: no temporary, and none of the rounding of one long float32 dot product.
     return np.vecdot(tensor, tensor).sum() if tensor.ndim > 1 else (tensor * tensor).sum()
 

@@ -13,13 +13,14 @@ from boxing.ir.structure import To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.recording import Tape, Tensor, apply
+from boxing.sparse.row_gradients import RowGradient
 
 _NEARLY_EVEN = 1.02
 """An outer dim has contiguous shards, which is worth this much imbalance."""
 
 
 def pin(tensor: Tensor, layout: Layout) -> Tensor:
-    return apply(To(layout, pinned=True), tensor)
+    return tensor if isinstance(tensor, RowGradient) else apply(To(layout, pinned=True), tensor)
 
 
 def scattered(layout: Layout, shape: Shape, axes: tuple[int, ...]) -> Layout:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from boxing.passes.collector import collector_paused
+from boxing.ir.packets import PACKET
 from boxing.passes.lowering import calls
 from boxing.passes.lowering.all_reduce import all_reduce
 from boxing.passes.lowering.draft import Draft
 from boxing.passes.lowering.exchange import exchange, jobs_of
 from boxing.passes.lowering.hosts import Hosts, pattern_of
+from boxing.passes.lowering.packets import send_packets
 from boxing.passes.lowering.sync import synchronised
 from boxing.passes.lowering.transfer import Transfer
 from boxing.passes.lowering.verify import verify
@@ -51,5 +53,8 @@ def _write_steps(transfer: Transfer) -> None:
     by_call = calls.BY_KIND.get(kind) if len(transfer.sides) == len(transfer.group) > 1 else None
     if kind == "all_reduce":
         all_reduce(transfer)
+    elif any(hop.spec.dtype == PACKET for hop in transfer.hops):
+        exchange(transfer, transfer.only_round, jobs_of(transfer), reducing=False)
+        send_packets(transfer)
     elif not (by_call and by_call(transfer, transfer.here[0])):
         exchange(transfer, transfer.only_round, jobs_of(transfer), reducing=transfer.reduction is not None)

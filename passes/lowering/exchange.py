@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from boxing.ir.packets import PACKET
 from boxing.layouts import Box
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Ranks
@@ -38,7 +39,7 @@ def jobs_of(transfer: Transfer) -> list[Job]:
     host_of, place = transfer.draft.hosts.of, {rank: at for at, rank in enumerate(transfer.group)}
     jobs = []
     for member, hop in enumerate(transfer.hops):
-        wanted = deliveries_in(hop, transfer.group)
+        wanted = deliveries_in(hop, transfer.group) if hop.spec.dtype != PACKET else ()
         # Replicas are alike, so a host takes a box from only one of them, and from its own if it can.
         nearest: dict[tuple[Box, int], Ranks] = {}
         for target, box, sources in wanted if not hop.target.partial else ():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from boxing.ir import DType
+from boxing.ir.packets import PACKET
 from boxing.layouts.strided import Strided
 from boxing.schedule.steps import Call, Compute, Copy, Receive, Reduce, Ref, Send, Step
 
@@ -99,7 +100,7 @@ def with_refs(step: Step, change: Callable[[Ref], Ref]) -> Step:
 
 def merged(first: Step, second: Step) -> Step | None:
     """One copy or reduction that does the work of two on neighbouring memory."""
-    if isinstance(first, Copy) and isinstance(second, Copy):
+    if isinstance(first, Copy) and isinstance(second, Copy) and PACKET not in (first.source.dtype, second.source.dtype):
         dtype = first.target.dtype if first.target.dtype == second.target.dtype else BYTE
         source, target = (joined(pair, dtype) for pair in zip(first, second))
         return Copy(source, target) if source and target else None

@@ -1,0 +1,91 @@
+"""What jagged and sparse inputs share, and the jagged input itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from boxing.errors import UnsupportedError
+from boxing.ir import Array, DType, Shape, Shard
+from boxing.ir.packets import words
+from boxing.ir.structure import Input
+from boxing.layouts import Layout
+from boxing.recording import Tape, Tensor
+from boxing.sparse.extra import import_extra
+from boxing.sparse.formats import Rows
+from boxing.sparse.placed import Operand, Placed
+from boxing.sparse.values import Block
+
+
+def loops(needed_by: str = "a sparse op") -> ModuleType:
+    return import_extra("boxing.sparse.loops", needed_by)
+
+
+class RaggedInput:
+    """Not a tensor: only the ops that are made for it take it."""
+
+    __array_ufunc__ = None
+    _USES = ""
+
+    def __init__(self, tape: Tape, rows: Rows) -> None:
+        self._rows = rows
+        (packets,) = tape.record(Input(rows.name, rows.spec, rows.by_shard, packer=rows))
+        self._operand: Operand = packets, rows.by_shard
+
+    @property
+    def shape(self) -> Shape:
+        return self._rows.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._rows.dtype
+
+    @property
+    def layout(self) -> Layout:
+        return self._rows.layout
+
+    @property
+    def capacity(self) -> int:
+        return self._rows.capacity
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError(f'input "{self._rows.name}" is not a dense tensor. Use it in {self._USES}.')
+
+    __array__ = __getitem__ = __neg__ = __pow__ = __truediv__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._rows.name}, shape={self.shape}, dtype={self.dtype}, capacity={self.capacity})"
+
+
+@dataclass(frozen=True)
+class OnRows(Placed):
+    """An op whose first argument is the packets of a ragged input."""
+
+    rows: Rows
+
+    def describe(self) -> str:
+        return f"{self.name}[{self.rows.name}, capacity={self.rows.capacity}]"
+
+    def block(self, shard: Shard, packets: Array) -> Block:
+        return self.rows.unpack(words(packets)[0], shard.args[0][0][0])
+
+
+class BagLengths(OnRows):
+    def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
+        offsets = self.rows.offsets(words(packets)[0], shard.args[0][0][0])
+        np.subtract(offsets[1:], offsets[:-1], out)
+
+
+class Jagged(RaggedInput):
+    """A batch of bags, each a list of ids or of weights. `g.jagged_input` makes one."""
+
+    _USES = "bx.embedding_bag or bx.embedding, or take its .lengths"
+
+    @property
+    def lengths(self) -> Tensor:
+        """The number of values in each bag."""
+        return BagLengths.record([self._operand], self.shape, np.int64, self.layout, self._rows)

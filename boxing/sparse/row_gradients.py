@@ -1,0 +1,168 @@
+"""The gradient of an embedding table, kept as the ids that were looked up and what flowed back to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxing.ir import Array, Shard, Spec
+from boxing.ir.packets import PACKET, words
+from boxing.layouts import Layout
+from boxing.recording import Tensor
+from boxing.sparse.formats import Request, Wire, rows_in
+from boxing.sparse.inputs import loops
+from boxing.sparse.placed import Operand, Placed
+from boxing.sparse.routing import Grid
+
+
+class Term(NamedTuple):
+    """One look-up's part of a gradient."""
+
+    grid: Grid
+    scale: Tensor
+    requests: Tensor
+    payload: Tensor
+    """The gradient of the pooled bags, or packets with that of each id's row."""
+
+    def operands(self) -> list[Operand]:
+        grid = self.grid
+        payload = grid.everyone if self.payload.dtype == PACKET else grid.columns
+        return [(self.scale, Layout(grid.table.mesh)), (self.requests, grid.everyone), (self.payload, payload)]
+
+
+def by_sender(wire: Wire, requests: Array) -> Iterator[tuple[Request, slice]]:
+    """The requests to one shard of a table, each with the place of its bags among them all."""
+    start = 0
+    for packet in words(requests)[:, 0]:
+        request = wire.read(packet)
+        yield request, slice(start, start + len(request.counts))
+        start += len(request.counts)
+
+
+def offsets_of(request: Request) -> Array:
+    offsets = np.zeros(len(request.counts) + 1, np.int64)
+    np.cumsum(request.counts, out=offsets[1:])
+    return offsets
+
+
+class _Scatter(NamedTuple):
+    """The arguments of `scatter_sums`."""
+
+    offsets: Array
+    ids: Array
+    weights: Array
+    rows: Array
+    scale: Array
+
+
+@dataclass(frozen=True)
+class _OfTerms(Placed):
+    """An op whose last arguments are the operands of some terms."""
+
+    wires: tuple[Wire, ...] = field(repr=False)
+    width: int = field(repr=False)
+
+    def scatters(self, args: Sequence[Array]) -> Iterator[_Scatter]:
+        for wire, scale, requests, payload in zip(self.wires, args[::3], args[1::3], args[2::3]):
+            for sender, (request, bags) in enumerate(by_sender(wire, requests) if scale else ()):
+                if payload.dtype == PACKET:
+                    rows = rows_in(words(payload)[sender, 0], len(request.ids), self.width, scale.dtype)
+                    offsets, weights = np.arange(len(rows) + 1), np.empty(0, scale.dtype)
+                else:
+                    rows, offsets, weights = np.ascontiguousarray(payload[bags]), offsets_of(request), request.extras
+                yield _Scatter(offsets, request.ids, weights, rows, scale.reshape(1))
+
+
+class AddRows(_OfTerms):
+    """A table plus terms. In place, it touches only their rows, and none for a term whose scale is 0."""
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return (0,)
+
+    def kernel(self, shard: Shard, table: Array, *args: Array, out: Array) -> None:
+        if table.ctypes.data != out.ctypes.data:
+            out[...] = table
+        for scatter in self.scatters(args):
+            loops().scatter_sums(*scatter, out)
+
+
+class DenseGradient(_OfTerms):
+    def kernel(self, shard: Shard, *args: Array, out: Array) -> None:
+        out.fill(0)
+        for scatter in self.scatters(args):
+            loops().scatter_sums(*scatter, out)
+
+
+class AskedDenseGradient(DenseGradient):
+    """What `to_dense` gives, from which a variable may be updated."""
+
+
+class SquaredNorm(_OfTerms):
+    def kernel(self, shard: Shard, *args: Array, out: Array) -> None:
+        scatters = list(self.scatters(args))
+        touched = np.unique(np.concatenate([scatter.ids for scatter in scatters] or [[]]))
+        sums = np.zeros((len(touched), scatters[0].rows.shape[1] if scatters else 0), out.dtype)
+        for scatter in scatters:
+            loops().scatter_sums(*scatter._replace(ids=touched.searchsorted(scatter.ids).astype(touched.dtype)), sums)
+        out[...] = np.vecdot(sums, sums).sum(dtype=np.float64)
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, Tensor | np.ndarray):
+        return not value.shape and value.dtype.kind in "iuf"
+    return isinstance(value, Real)
+
+
+class RowGradient(Tensor):
+    """Sums and scalar multiples of these are again such. Added to a table, one changes only the rows that it has.
+
+    Any other op reads it as a dense tensor, which a graph may output but not use to update a variable.
+    """
+
+    __slots__ = ("_layout", "_spec", "_terms")
+
+    def __init__(self, spec: Spec, layout: Layout, terms: tuple[Term, ...]) -> None:
+        self._spec, self._layout, self._terms = spec, layout, terms
+        dense = self._record(DenseGradient, [], spec.shape, layout)
+        super().__init__(dense.tape, dense.value, dense.op)
+
+    def to_dense(self) -> Tensor:
+        """As an ordinary tensor of the table's size."""
+        return self._record(AskedDenseGradient, [], self.shape, self._layout)
+
+    def _squared_norm(self) -> Tensor:
+        pending = Layout(self._layout.mesh, (), [(axis, "sum") for axis in self._layout.split_axes])
+        return self._record(SquaredNorm, [], (), pending)
+
+    def _record(self, op: type[_OfTerms], first: list[Operand], shape: tuple[int, ...], layout: Layout) -> Tensor:
+        operands = first + [operand for term in self._terms for operand in term.operands()]
+        wires = tuple(term.grid.wire for term in self._terms)
+        return op.record(operands, shape, self._spec.dtype, layout, wires, self._spec.shape[1])
+
+    def _scaled(self, ufunc: np.ufunc, factor: Any) -> RowGradient:
+        terms = tuple(term._replace(scale=ufunc(term.scale, factor).astype(self.dtype)) for term in self._terms)
+        return RowGradient(self._spec, self._layout, terms)
+
+    def _plus(self, other: Tensor) -> Tensor:
+        if isinstance(other, RowGradient) and other._layout == self._layout:
+            return RowGradient(self._spec, self._layout, other._terms + self._terms)
+        return self._record(AddRows, [(other, self._layout)], self.shape, self._layout)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs:
+            is_first = inputs[0] is self
+            other = inputs[-1] if is_first else inputs[0]
+            if ufunc is np.negative:
+                return self._scaled(np.multiply, -1)
+            if _is_scalar(other) and (ufunc is np.multiply or (ufunc is np.divide and is_first)):
+                return self._scaled(ufunc, other)
+            if isinstance(other, Tensor) and other.value.spec == self._spec:
+                if ufunc is np.add:
+                    return self._plus(other)
+                if ufunc is np.subtract:
+                    return self._plus(-other) if is_first else self._scaled(np.multiply, -1)._plus(other)
+        return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
