@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
 from boxing.ir import Node, Op, Value
 from boxing.ir.spec import is_inexact
 from boxing.ops.barrier import StopGradient
+from boxing.ops.creation import zeros_like
 from boxing.recording import Tape, Tensor, apply
 
 
@@ -32,8 +31,8 @@ def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
             backward.pull_through(node)
     finally:
         tape.source_override = outer_source
-    found: dict[Value, Any] = backward.grads
-    return [found[target.value] if target.value in found else np.zeros_like(target) for target in targets]
+    found = backward.grads
+    return [found[target.value] if target.value in found else zeros_like(target) for target in targets]
 
 
 def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:

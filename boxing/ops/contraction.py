@@ -72,14 +72,15 @@ class Contract(Op):
         yield Example(np.outer, [(5,), (2, 2)])
         yield Example(lambda a, b: (np.vdot(a, b), np.vecdot(a, b)), [(5, 3), (5, 3)], ["float64", "complex64"])
         yield Example(partial(np.tensordot, axes=([2, 0], [0, 1])), [(2, 5, 3), (3, 2, 4)])
-        for subscripts, operands in {
+        einsums: dict[str, list[tuple[int, ...]]] = {
             "bqhd,bkhd->bhqk": [(2, 3, 2, 3), (2, 4, 2, 3)],
             "ij,jk,kl": [(5, 3), (3, 4), (4, 2)],
             "...i,...i->...": [(5, 1, 3), (2, 3)],
             "ij,k->kj": [(5, 3), (2,)],
             "iij,jk->ki": [(3, 3, 2), (2, 5)],
             "ijk->kj": [(2, 5, 3)],
-        }.items():
+        }
+        for subscripts, operands in einsums.items():
             yield Example(partial(np.einsum, subscripts), operands)
 
 

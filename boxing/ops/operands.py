@@ -86,5 +86,5 @@ def blocks(out: Array, operands: Sequence[Array]) -> Iterator[tuple[Array, Seque
     spread = [np.broadcast_to(operand, out.shape) if operand.ndim else operand for operand in operands]
     for outer in itertools.product(*map(range, out.shape[:dim])):
         for start in range(0, out.shape[dim], step):
-            index = (*outer, slice(start, start + step))
+            index: Any = (*outer, slice(start, start + step))
             yield out[index], [operand[index] if operand.ndim else operand for operand in spread]

@@ -13,9 +13,10 @@ from opt_einsum.parser import parse_einsum_input
 from boxing.errors import ArgumentError, ShapeError
 from boxing.ir import DType
 from boxing.ir.spec import BFLOAT16, FLOAT32, accumulator, as_dtype
-from boxing.ops.arguments import normalize_axes, normalize_axis
+from boxing.ops.arguments import normalize_axes
 from boxing.ops.contraction import Term, contract
 from boxing.ops.reductions import refuse_out
+from boxing.ops.views import moveaxis
 from boxing.recording import Tensor, implements, tape_of
 
 Labels = Sequence[Hashable]
@@ -69,7 +70,7 @@ def _order(terms: Sequence[Term], result: Labels) -> Sequence[Sequence[int]]:
     symbols = dict.fromkeys(label for labels in operands[1::2] for label in labels)
     spelling = {label: opt_einsum.get_symbol(index) for index, label in enumerate(symbols)}
     *inputs, output = ("".join(spelling[label] for label in labels) for labels in [*operands[1::2], result])
-    return opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *operands[::2], shapes=True)[0]
+    return list(opt_einsum.contract_path(f"{','.join(inputs)}->{output}", *operands[::2], shapes=True)[0])
 
 
 def _common_dtype(terms: Sequence[Term]) -> DType:
@@ -127,7 +128,7 @@ def _conjugated(x: Tensor) -> Tensor:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, axis: int = -1, dtype: Any = None) -> Tensor:
-    a, b = _tensors(x1, x2) if axis == -1 else (np.moveaxis(x, axis, -1) for x in _tensors(x1, x2))  # type: ignore[call-overload]
+    a, b = (moveaxis(x, axis, -1) for x in _tensors(x1, x2))
     return _stacked("vecdot", [_conjugated(a), b], "kk", "", dtype)
 
 
@@ -208,5 +209,4 @@ def einsum(*operands: Any, out: None = None, dtype: Any = None, optimize: Any = 
 
 @implements(np.trace)
 def trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Tensor:
-    first, second = normalize_axis(axis1, a.ndim), normalize_axis(axis2, a.ndim)
-    return a.diagonal(offset, first, second).sum(-1, dtype, out)
+    return a.diagonal(offset, axis1, axis2).sum(-1, dtype, out)

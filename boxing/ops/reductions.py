@@ -19,7 +19,7 @@ from boxing.recording import Tensor, apply, implements, tape_of
 
 Axes = tuple[int, ...]
 
-_NAMES = {
+_NAMES: dict[np.ufunc, str] = {
     np.add: "sum",
     np.multiply: "prod",
     np.maximum: "max",
@@ -27,7 +27,7 @@ _NAMES = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
-_PENDING = _NAMES | {np.logical_or: "max", np.logical_and: "min"}
+_PENDING: dict[np.ufunc, str] = _NAMES | {np.logical_or: "max", np.logical_and: "min"}
 _SHORT_ROW = 512
 """Up to this length BLAS sums rows faster than NumPy's loop does, and about as accurately."""
 
@@ -91,7 +91,7 @@ class Reduce(Op):
         by_blas = self.ufunc is np.add and x.dtype == out.dtype and x.dtype.char in "fd" and out.flags.c_contiguous
         if in_rows and by_blas and 1 < row <= _SHORT_ROW and out.size > 1:
             return partial(np.matmul, x.reshape(-1, row), np.ones(row, x.dtype), out.reshape(-1))
-        return partial(self.ufunc.reduce, x, self.axes, self.dtype, out, self.keepdims)
+        return partial(self.ufunc.reduce, x, self.axes, self.dtype, out, keepdims=self.keepdims)
 
     def gradient(self, grad: Any, result: Any, x: Any) -> Sequence[Any]:
         kept = reduced_shape(x.shape, self.axes, True)

@@ -17,7 +17,7 @@ from boxing.ops.reductions import identity, reduction_dtype, refuse_out
 from boxing.ops.stages import Stage, recut, with_length
 from boxing.recording import Tensor, apply, implements
 
-_NAMES = {np.add: "cumsum", np.multiply: "cumprod", np.maximum: "cummax", np.minimum: "cummin"}
+_NAMES: dict[np.ufunc, str] = {np.add: "cumsum", np.multiply: "cumprod", np.maximum: "cummax", np.minimum: "cummin"}
 
 
 @dataclass(frozen=True)

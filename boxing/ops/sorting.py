@@ -120,7 +120,7 @@ def _best_in_rows(rows: Array, k: int, largest: bool) -> Array:
     threshold = np.take_along_axis(rows, parted[:, edge, None], 1)
     chosen = np.sort(parted[:, edge:] if largest else parted[:, :k])
     values = np.take_along_axis(rows, chosen, 1)
-    best = np.take_along_axis(chosen, _ranking(values, largest), 1)
+    best: Array = np.take_along_axis(chosen, _ranking(values, largest), 1)
     # Where the k-th value has equals that were left out, the partition may have taken later ones.
     unsure = ((rows == threshold).sum(1) != (values == threshold).sum(1)) | (threshold != threshold)[:, 0]
     best[unsure] = _ranking(rows[unsure], largest)[:, :k]

@@ -115,9 +115,9 @@ class UfuncPair(Ufunc):
 @lru_cache(maxsize=4096, typed=True)
 def _loop(ufunc: np.ufunc, dtype: DType | None, *kinds: Any) -> tuple[DType, ...]:
     """The dtypes that NumPy computes in, for operands and then results. A Python type is a weak scalar."""
-    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    signature: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
     try:
-        loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **signature)  # type: ignore[attr-defined]
+        loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **signature)
     except TypeError as refusal:
         names = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
         raise DTypeError(f"np.{ufunc.__name__} can't take {names}: {refusal} Convert with .astype.") from None
@@ -141,7 +141,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = Tr
     if ufunc is np.divmod:
         return np.floor_divide(*inputs, dtype=dtype), np.remainder(*inputs, dtype=dtype)
     operands = [as_operand(operand) for operand in inputs]
-    kinds = [type(operand) if is_weak(operand) else operand.dtype for operand in operands]
+    kinds: list[Any] = [type(operand) if is_weak(operand) else operand.dtype for operand in operands]
     loop = _loop(ufunc, None if dtype is None else as_dtype(dtype), *kinds)
     scalars = tuple([_literal(ufunc, x, kind) if is_scalar(x) else None for x, kind in zip(operands, loop)])
     if dtype is not None:

@@ -31,11 +31,11 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
 
 
 def _unary(ufunc: np.ufunc) -> _Unary:
-    return lambda self: ufunc(self)  # type: ignore[no-any-return]
+    return lambda self: ufunc(self)
 
 
 def _binary(ufunc: np.ufunc) -> _Binary:
-    return lambda self, other: ufunc(self, other)  # type: ignore[no-any-return]
+    return lambda self, other: ufunc(self, other)
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[_Binary, _Binary, _Binary]:
