@@ -17,7 +17,7 @@ from boxing.layouts.volumes import largest_shard
 from boxing.ops.reductions import Reduce, reduced_shape
 from boxing.passes.kernel_groups import Group, find_groups
 
-BLOCK_BYTES = 1 << 17
+BLOCK_BYTES = 1 << 18
 """Of one value in one block. Several must fit the second-level cache."""
 CALL_ELEMENTS = 6000
 """Calling NumPy takes as long as a simple op on this many elements."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,9 +14,34 @@ from boxing.kernels.recipe import TOTAL, Recipe
 from boxing.layouts import Box, box_shape
 
 Call = Callable[[], object]
+_SHORT_BUFFER = 1024
 
 
-def blocked_calls(
+def in_turn(calls: list[Call]) -> Call:
+    return calls[0] if len(calls) == 1 else partial(_call_each, calls)
+
+
+def _call_each(calls: list[Call]) -> None:
+    for call in calls:
+        call()
+
+
+def _unbuffered(call: Call) -> None:
+    """NumPy copies broadcast and strided rows into its buffer if they fit, which doubles the time for long ones."""
+    with np.errstate():
+        np.setbufsize(_SHORT_BUFFER)
+        call()
+
+
+def blocked_call(
+    recipe: Recipe, rank: int, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: Array
+) -> Call:
+    call, shape = in_turn(list(_calls(recipe, rank, region, operands, results, scratch))), box_shape(region)
+    has_long_rows = len(shape) > 1 and shape[-1] >= _SHORT_BUFFER and math.prod(shape) > recipe.block
+    return partial(_unbuffered, call) if has_long_rows else call
+
+
+def _calls(
     recipe: Recipe, rank: int, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: Array
 ) -> Iterator[Call]:
     held = dict(enumerate(operands)) | dict(zip(recipe.results, results))

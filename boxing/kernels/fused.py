@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, islice
 
 import numpy as np
 
 from boxing.ir import Array, Op, Shard, Spec
-from boxing.kernels.blocked import Call, blocked_calls, combining
+from boxing.kernels.blocked import Call, blocked_call, combining, in_turn
 from boxing.kernels.compiled import compiled_call
 from boxing.kernels.parts import Part, broadcast_box, regions
 from boxing.kernels.recipe import TOTAL, Recipe
@@ -75,9 +74,9 @@ class Fused(Op):
         for turn, (region, operands) in enumerate(cut):
             filled = [Part(totals[i][turn], each.box) if i in totals else each for i, each in enumerate(results)]
             call = compiled_call(recipe, region, operands, filled, scratch)
-            calls += [call] if call else blocked_calls(recipe, rank, region, operands, filled, scratch)
+            calls.append(call or blocked_call(recipe, rank, region, operands, filled, scratch))
         calls += [combining(recipe, rank, recipe.results[i], totals[i], results[i].array) for i in totals]
-        return calls[0] if len(calls) == 1 else partial(_call_each, calls)
+        return in_turn(calls)
 
     def _as_kept(self, number: int, out: Array, box: Box) -> Part:
         """A result with the dims that its reduction may have dropped."""
@@ -85,8 +84,3 @@ class Fused(Op):
         if self.recipe.numbered[number].level != TOTAL and 0 in box_shape(box):
             return Part(out, own)
         return Part(out.reshape(box_shape(own)), own)
-
-
-def _call_each(calls: list[Call]) -> None:
-    for call in calls:
-        call()

@@ -20,7 +20,7 @@ from boxing.kernels.recipe import ROW, TOTAL, Recipe
 from boxing.kernels.translation import Delegated, Fold, Inline, Operand, Translation
 from boxing.ops.reductions import identity
 
-TILE = 512
+TILE = 256
 """Elements for one call of a NumPy loop, and for one partial sum."""
 _PREFETCH_FROM = 1 << 18
 """With fewer elements than this, the arrays are likely to be in the cache."""
@@ -203,7 +203,8 @@ class Nest:
         self.code.set(variable, self._identity(number, dtype))
 
     def _accumulate(self, variable: str, number: int, value: Vector) -> None:
-        self.code.set(variable, self.code.apply(self._ufunc(number), self.code.get(variable, value.dtype), value))
+        # In this order, a maximum's test for NaN need not wait for the one before.
+        self.code.set(variable, self.code.apply(self._ufunc(number), value, self.code.get(variable, value.dtype)))
 
     def _finish(self, number: int, pointer: str) -> None:
         code, dtype = self.code, self.recipe.specs[number].dtype
