@@ -46,7 +46,7 @@ class Form(NamedTuple):
 class Array:
     """A whole tensor that lies across ranks. Runs give these, as do `from_shards`, `from_local` and `from_root`."""
 
-    __slots__ = ("__weakref__", "_form", "_shards")
+    __slots__ = ("_form", "_shards")
 
     def __init__(self, form: Form, shards: Shards) -> None:
         self._form = form
@@ -75,12 +75,14 @@ class Array:
     @property
     def local(self) -> NDArray | None:
         """This rank's shard, or None outside the mesh."""
-        return self._shards.get(self._form.rank)
+        shard = self._shards.get(self._form.rank)
+        # Always a view, so that what the caller does to its shape or flags stays with the caller.
+        return None if shard is None else shard[...]
 
     @property
     def shards(self) -> Shards:
         """The shards of the ranks in this process."""
-        return dict(self._shards)
+        return {rank: shard[...] for rank, shard in self._shards.items()}
 
     @property
     def _comm(self) -> Comm | None:
@@ -168,7 +170,7 @@ class Array:
     def _shard(self, rank: int) -> NDArray:
         if rank not in self._shards:
             raise ArgumentError(f"this array was given no shard for rank {rank}. Give one for each rank of its mesh.")
-        return self._shards[rank]
+        return self._shards[rank][...]
 
     def _agreed(self, what: str) -> Form:
         """The form that the mesh's ranks have, as the others may not know its shape and dtype."""

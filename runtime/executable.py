@@ -248,7 +248,7 @@ class Executable:
             "and its variables can't be trusted. Load the plan again, and set the variables anew."
         )
         self._series.in_flight = self._machine
-        self._team.abandon(self._series)
+        self._team.abandon(self._series, error)
         for bound in self._machine.bound:
             if bound.call is call and not isinstance(error, RunError):
                 error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")

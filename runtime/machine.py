@@ -27,8 +27,8 @@ class Series:
     timeout: float = 600
     count: int = 0
     """Operations that this rank has begun."""
-    broken: bool = False
-    """The last one was given up part-way."""
+    broken: str = ""
+    """Why the last one was given up part-way, if it was."""
     in_flight: Any = None
     """Whatever MPI may still be writing to, if it is broken."""
 

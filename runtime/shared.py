@@ -8,7 +8,7 @@ import os
 import platform
 import tempfile
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -29,6 +29,9 @@ MAX_BYTES: int | None = None
 
 # Two cache lines, as processors fetch them in pairs.
 COUNTER_BYTES = 128
+# Huge pages make reading a peer's large buffers about 15% faster. Linux 6.1 gives them to a file on request.
+HUGE_PAGE = 2 * 1024 * 1024
+MADV_COLLAPSE = 25
 # About 30 us. A rank that shares its core yields at once instead.
 SPINS = 1000
 # x86 never reorders loads, stores, or a load and a later store, which is all that the counters rely on.
@@ -54,7 +57,7 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
     total, takes_part = header + size, len(host) > 1
     leads = takes_part and team.rank == host[0]
     problem = path = ""
-    descriptor, mapping = -1, None
+    descriptor, mapped = -1, None
 
     def explain(error: OSError) -> str:
         return (
@@ -83,20 +86,21 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
         try:
             if leads:
                 _reserve(descriptor, total)
+                mapped = _map(descriptor, total)
         except OSError as error:
             problem = explain(error)
         _raise_any(team.allgather("loading a plan", problem))
         try:
-            if takes_part:
-                mapping = mmap.mmap(descriptor, total)
+            if takes_part and not leads:
+                mapped = _map(descriptor, total)
         except OSError as error:
             problem = explain(error)
         _raise_any(team.allgather("loading a plan", problem))
-    if mapping is None:
+    if mapped is None:
         return None
     slots = {rank: index * COUNTER_BYTES for index, rank in enumerate(host)}
-    counters = {rank: memoryview(mapping)[start : start + 8].cast("q") for rank, start in slots.items()}
-    return Segment(np.frombuffer(mapping, np.uint8)[header:], counters)
+    counters = {rank: mapped[start : start + 8].data.cast("q") for rank, start in slots.items()}
+    return Segment(mapped[header:], counters)
 
 
 def _raise_any(problems: Iterable[str]) -> None:
@@ -110,7 +114,23 @@ def _reserve(descriptor: int, size: int) -> None:
     # Asking first spares MPI's own segments a moment with the file system full. 0 blocks means no limit.
     if size > free and stats.f_blocks:
         raise OSError(errno.ENOSPC, f"{show_bytes(free)} is free")
-    os.posix_fallocate(descriptor, 0, size)
+    # The holes before and after take no room, and let `_map` choose its offset.
+    os.ftruncate(descriptor, size + 2 * HUGE_PAGE)
+    os.posix_fallocate(descriptor, HUGE_PAGE, size)
+
+
+def _map(descriptor: int, size: int) -> Array:
+    """The reserved bytes, which keep the mapping alive.
+
+    Huge pages need address and offset aligned alike, and Python can't choose an address. But the address that was
+    just unmapped nearly always comes back, so we choose the offset to suit it.
+    """
+    with mmap.mmap(descriptor, size + HUGE_PAGE) as probe:
+        offset = np.frombuffer(probe, np.uint8).ctypes.data % HUGE_PAGE
+    mapping, start = mmap.mmap(descriptor, size + HUGE_PAGE, offset=offset), HUGE_PAGE - offset
+    with suppress(OSError):
+        mapping.madvise(MADV_COLLAPSE, start, size - size % HUGE_PAGE)
+    return np.frombuffer(mapping, np.uint8, size, start)
 
 
 @cache

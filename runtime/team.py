@@ -54,8 +54,9 @@ class Team:
         """Collective the first time."""
         return ((0,),)
 
-    def abandon(self, series: Series) -> None:
-        series.broken = True
+    def abandon(self, series: Series, error: BaseException) -> None:
+        """Record that this rank won't finish the operation that it has begun."""
+        series.broken = f"{type(error).__name__}: {error}"[:500]
 
     def collect(self) -> None:
         """Free what closed and dropped plans held."""
@@ -109,9 +110,9 @@ class MpiTeam(Team):
         series, test = self.series, mpi().Request.Testall
         try:
             self.watch.wait(lambda: test(requests), series, lambda: (series.name, peers or series.members))
-        except BaseException:
+        except BaseException as error:
             series.in_flight = requests, buffers
-            self.abandon(series)
+            self.abandon(series, error)
             raise
 
     def broadcast(self, array: Array, root: int) -> None:
@@ -137,7 +138,8 @@ class MpiTeam(Team):
         process.limit_blas_threads(self.cores)
         return tuple(map(tuple, group_ranks(self.allgather("loading a plan", neighbours[0][0])).values()))
 
-    def abandon(self, series: Series) -> None:
+    def abandon(self, series: Series, error: BaseException) -> None:
+        super().abandon(series, error)
         self.watch.abandon(series)
 
     def collect(self) -> None:

@@ -72,6 +72,8 @@ class Port:
         if not self.views:
             return {}
         given, form = array._form, self.form
+        if given[:4] == form[:4] and array._shards.keys() == self.views.keys():
+            return array._shards
         if given.shape != form.shape:
             raise ShapeError(f"{self._what} must be {form.shape}, but is {given.shape}. Pass an array of that shape.")
         if given.layout is not form.layout and given.fitted != self.layout:

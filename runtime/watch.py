@@ -97,7 +97,6 @@ class Watch:
 
     def abandon(self, series: Series) -> None:
         """Tell the peers that this rank won't finish its operation, so that they needn't wait for the timeout."""
-        series.broken = True
         self.broken.append(series)
         self._announce(self._report(False))
 
@@ -115,8 +114,10 @@ class Watch:
         if key in self._live:
             recent.append(self._live[key])
         abandoned = {series.key: "has closed the plan" for series in self._closed}
-        abandoned |= {series.key: "has given up after an error" for series in recent if series.broken}
-        counts = {series.key: series.count - series.broken for series in recent}
+        abandoned |= {
+            series.key: f"has given up after an error ({series.broken})" for series in recent if series.broken
+        }
+        counts = {series.key: series.count - bool(series.broken) for series in recent}
         return Report(counts, abandoned, exited, key, where, awaited)
 
     def _announce(self, report: Report) -> None:

@@ -14,8 +14,8 @@ from boxing.errors import DTypeError, MissingExtraError, RunError
 Comm = Any
 """An mpi4py intracommunicator. Its type can't be named without loading an MPI library."""
 
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
-_LAUNCHER_VARIABLES = (*_SIZE_VARIABLES, "PMI_RANK", "PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
 @cache
@@ -39,15 +39,21 @@ def _checked_world() -> Comm:
             library = mpi().get_vendor()[0]
             raise RunError(
                 f"the launcher started {os.environ[name]} processes ({name}), but {library} sees this one as rank 0 "
-                f"of 1. The mpirun belongs to another MPI library than mpi4py uses. Launch with {library}'s mpirun."
+                f"of 1. The launcher belongs to another MPI library than the one mpi4py uses. Launch with {library}'s "
+                "own mpirun, or give srun the --mpi= option that suits it."
             )
     return world
+
+
+def _was_launched() -> bool:
+    several = any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
+    return several or any(name in os.environ for name in _LAUNCHER_VARIABLES)
 
 
 def communicator(comm: Comm | None = None) -> Comm | None:
     """`comm`, or else the job's. None stands for a process that is alone."""
     if comm is None:
-        if "mpi4py.MPI" not in sys.modules and not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+        if "mpi4py.MPI" not in sys.modules and not _was_launched():
             return None
         comm = _checked_world()
     elif not isinstance(comm, mpi().Intracomm) or not comm:

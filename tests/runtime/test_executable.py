@@ -1,5 +1,6 @@
 """Loading, the safe call, the loop with no copies, and variables."""
 
+import copy
 import gc
 
 import numpy as np
@@ -37,10 +38,12 @@ def address(array):
 def test_later_runs_never_change_a_result_that_is_held(transport):
     exe = adder(transport)
     whole, corner = exe(a=X, b=X)["y"], exe(a=X, b=-X)["y"].local
+    copied = copy.copy(exe(a=X, b=2 * X)["y"])
     corner = None if corner is None else corner[1:, 1]
     for i in range(5):
         assert_holds(exe(a=X + i, b=0 * X)["y"], X + i)
     assert_holds(whole, 3 * X)
+    assert_holds(copied, 5 * X)
     assert corner is None or (corner == -X[1:, 1]).all()
 
 
