@@ -22,8 +22,8 @@ from boxing.ops.slicing import sliced
 from boxing.ops.subscripts import Index, in_bounds, parse_subscript
 from boxing.recording import Tensor, apply, implements, tape_of
 
-_WIDE_ROW = 12
-"""From this many elements on, adding whole rows beats `np.add.at` on each column."""
+_BLOCK = 1 << 15
+"""Elements scattered at a time, so that their flat indices stay in cache."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class ScatterSum(Op):
 
     def kernel(self, shard: Shard, updates: Array, *indices: Array, out: Array) -> None:
         out.fill(0)
-        add_at(*picks_first(self.at, shard.results[0], out, updates, indices))
+        add_at(out, *picks_first(self.at, shard.results[0], out, updates, indices))
 
     def gradient(self, grad: Tensor, result: Tensor, updates: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         return [apply(Take(self.at), grad, *indices), *[None] * len(indices)]
@@ -145,29 +145,19 @@ def picks_first(
     return table, tuple(index[hit] for index in local), updates[hit]
 
 
-def add_at(table: Array, picks: tuple[Array, ...], rows: Array) -> None:
-    """As `np.add.at`, which is fast only on one dim."""
-    if math.prod(rows.shape[1:]) < _WIDE_ROW:
-        for column in np.ndindex(rows.shape[1:]):
-            np.add.at(table[..., *column], picks, rows[:, *column])
+def add_at(memory: Array, table: Array, picks: tuple[Array, ...], rows: Array) -> None:
+    """As `np.add.at` on `table`, a view of the contiguous `memory`. NumPy's is fast only on flat indices."""
+    if not rows.size:
         return
-    keys = np.ravel_multi_index(picks, table.shape[: len(picks)]) if len(picks) > 1 else picks[0]
-    order = np.argsort(keys, kind="stable")
-    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    counts = np.diff(starts, append=len(keys))
-    # A popular place gets one sum. The others get one row each in a round, so neither loop is long.
-    popular = counts > math.isqrt(len(keys))
-    for start, count in zip(starts[popular], counts[popular]):
-        group = order[start : start + count]
-        table[tuple(index[group[0]] for index in picks)] += rows[group].sum(axis=0, dtype=accumulator(rows.dtype))
-    starts, ends = starts[~popular], (starts + counts)[~popular]
-    batch = max((1 << 18) // rows[:1].nbytes, 1) if len(rows) else 1
-    while len(starts):
-        for first in range(0, len(starts), batch):
-            group = order[starts[first : first + batch]]
-            table[tuple(index[group] for index in picks)] += rows[group]
-        left = starts + 1 < ends
-        starts, ends = starts[left] + 1, ends[left]
+    strides = [stride // table.itemsize for stride in table.strides]
+    starts = sum((index * stride for index, stride in zip(picks[1:], strides[1:])), picks[0] * strides[0])
+    within = np.array([(table.ctypes.data - memory.ctypes.data) // table.itemsize])
+    for length, stride in zip(rows.shape[1:], strides[len(picks) :]):
+        within = np.add.outer(within, np.arange(length) * stride).reshape(-1)
+    height = max(_BLOCK // len(within), 1)
+    for top in range(0, len(rows), height):
+        places = np.add.outer(starts[top : top + height], within)
+        np.add.at(memory.reshape(-1), places.reshape(-1), rows[top : top + height].reshape(-1))
 
 
 @implements(operator.getitem)

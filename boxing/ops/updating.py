@@ -80,7 +80,7 @@ class Update(Op):
         if self.at.dims:
             table, picks, rows = picks_first(self.at, box, view, updates, indices)
             if self.adds:
-                add_at(table, picks, rows)
+                add_at(out, table, picks, rows)
             else:
                 table[picks] = rows
         elif self.adds:

@@ -95,9 +95,9 @@ def test_updates_match_numpy(method, in_place):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int8", "bool"])
-def test_adding_wide_rows_counts_rare_and_popular_indices_alike(dtype):
+def test_adding_many_rows_counts_every_repeated_index(dtype):
     rng = np.random.default_rng(0)
-    ids, rows = np.minimum(rng.integers(0, 90, 400), 59), rng.integers(-9, 9, (400, 40)).astype(dtype)
+    ids, rows = np.minimum(rng.integers(0, 90, 2000), 59), rng.integers(-9, 9, (2000, 40)).astype(dtype)
     expected = np.zeros((60, 40), dtype)
     np.add.at(expected, ids, rows)
     g = bx.Graph()
