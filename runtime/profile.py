@@ -18,7 +18,7 @@ from boxing.runtime.binding import Bound, Thunk
 from boxing.runtime.machine import Machine, ranks_of
 from boxing.runtime.team import Team
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import Topology, node_seconds
+from boxing.schedule.costs import Topology, slowest_rank_seconds
 from boxing.schedule.steps import Await, Finish
 from boxing.wording import Text, counted, duration, table
 
@@ -176,4 +176,4 @@ def _steps(nodes: list[Node], topology: Topology, records: dict[int, _Record]) -
             continue
         collectives += isinstance(node.op, Collective)
         number = collectives if isinstance(node.op, Collective) else None
-        yield MeasuredStep(node.op.name, node.source, number, node_seconds(node, topology), seconds, waiting)
+        yield MeasuredStep(node.op.name, node.source, number, slowest_rank_seconds(node, topology), seconds, waiting)

@@ -24,9 +24,10 @@ LONGEST_CODE = 200
 def explanation(facts: Facts) -> Iterator[str]:
     timeline, totals, baseline = predict(facts.program, facts.topology), facts.totals, facts.baseline
     yield headline(facts)
+    hidden = totals.seconds - timeline.waiting
     yield (
         f"Predicted: {duration(timeline.seconds)} a run, with {duration(totals.seconds)} of communication, "
-        f"of which {duration(max(totals.seconds - timeline.waiting, 0))} overlaps compute"
+        f"of which {duration(hidden) if hidden > 1e-9 else 'none'} overlaps compute"
     )
     if facts.options.optimize:
         yield f"Before optimising: {size(baseline.bytes_received)} received, in {duration(baseline.seconds)}"

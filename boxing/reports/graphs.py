@@ -10,7 +10,7 @@ from boxing.ir import Node, Value
 from boxing.ir.structure import Check, Constant, Input, Sink
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import node_seconds
+from boxing.schedule.costs import slowest_rank_seconds
 from boxing.wording import counted, printable, size
 
 _DOT_STYLES = {
@@ -54,7 +54,7 @@ def to_networkx(facts: Facts) -> Any:
             role=role_of(node),
             source=node.source,
             bytes_received=received.get(node, 0),
-            predicted_seconds=node_seconds(node, facts.topology),
+            predicted_seconds=slowest_rank_seconds(node, facts.topology),
         )
     for maker, reader, value in edges_of(steps):
         described = {"name": facts.names[value], "shape": value.shape, "dtype": str(value.dtype)}

@@ -11,6 +11,7 @@ from boxing.ir.structure import Input
 from boxing.layouts import Layout
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective
+from boxing.schedule.costs import skew
 from boxing.wording import size
 
 LARGE_UNASKED = 1 << 20
@@ -77,14 +78,12 @@ def _skewed(facts: Facts) -> Iterator[Surprise]:
     skewed: set[Value] = set()
     for node in facts.program:
         for value in node.results:
-            layout = value.layout
-            mean = value.spec.size * value.dtype.itemsize / layout.mesh.count(layout.split_axes)
-            if value.shard_bytes < max(SKEW * mean, LEAST_SKEWED_BYTES):
+            if value.shard_bytes < LEAST_SKEWED_BYTES or skew(value) < SKEW:
                 continue
             if skewed.isdisjoint(node.args):
                 message = (
-                    f"{facts.names[value]} {value.shape} is split unevenly as {layout}: one rank holds "
-                    f"{size(value.shard_bytes)}, {value.shard_bytes / mean:.1f} times the mean, and the others wait "
+                    f"{facts.names[value]} {value.shape} is split unevenly as {value.layout}: one rank holds "
+                    f"{size(value.shard_bytes)}, {skew(value):.1f} times the mean, and the others wait "
                     "for it. Even out the sizes, or split a longer dim."
                 )
                 yield Surprise("skewed", message, node, node.source, value.shard_bytes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from boxing.ir import Program, Value
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import Topology, node_seconds
+from boxing.schedule.costs import Topology, slowest_rank_seconds
 
 
 class Timeline(NamedTuple):
@@ -27,11 +27,11 @@ def predict(program: Program, topology: Topology) -> Timeline:
         clock.append(start := now)
         if isinstance(node.op, Collective):
             start = max(now, link_free)
-            end = link_free = arrival[node.results[0]] = start + node_seconds(node, topology)
+            end = link_free = arrival[node.results[0]] = start + slowest_rank_seconds(node, topology)
         elif isinstance(node.op, Wait):
             end = now = max(now, arrival[node.args[0]])
             waiting += end - start
         else:
-            end = now = now + node_seconds(node, topology)
+            end = now = now + slowest_rank_seconds(node, topology)
         spans.append((start, end))
     return Timeline(spans, clock, max(now, link_free), waiting)

@@ -13,7 +13,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError
 from boxing.files import read_bytes, write_text
-from boxing.ir import Node, Program
+from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Constant, Input
 from boxing.layouts.volumes import largest_shard
 from boxing.schedule.collective import Collective, Hop, Pattern
@@ -132,7 +132,7 @@ def kept_bytes(hop: Hop) -> int:
 
 
 def node_seconds(node: Node, topology: Topology) -> float:
-    """The predicted time of one step, on the rank that it takes longest."""
+    """The predicted time of one step."""
     op = node.op
     if isinstance(op, Collective):
         if topology.timings and not crosses_hosts(op.pattern, topology):
@@ -146,10 +146,27 @@ def node_seconds(node: Node, topology: Topology) -> float:
         return rounds * latency + sum(moving)
     if not node.results or isinstance(op, Input | Constant) or is_view(node):
         return 0.0
-    layout = node.results[0].layout
-    sharers = max(value.layout.mesh.count(value.layout.split_axes + layout.partial_axes) for value in node.results)
     traffic = sum(value.shard_bytes for value in node.args + node.results) / 2
-    return traffic / topology.copy_bandwidth + op.flops(*node.specs) / sharers / topology.flops
+    return traffic / topology.copy_bandwidth + op.flops(*node.specs) / _sharers(node) / topology.flops
+
+
+def slowest_rank_seconds(node: Node, topology: Topology) -> float:
+    """`node_seconds` shares an op's arithmetic evenly. This adds what an uneven split puts on the largest shard."""
+    seconds = node_seconds(node, topology)
+    if not seconds or isinstance(node.op, Collective) or not (flops := node.op.flops(*node.specs)):
+        return seconds
+    return seconds + (max(map(skew, node.args + node.results)) - 1) * flops / _sharers(node) / topology.flops
+
+
+def skew(value: Value) -> float:
+    """The largest shard over the mean."""
+    pieces = value.layout.mesh.count(value.layout.split_axes)
+    return largest_shard(value.layout, value.shape) * pieces / value.spec.size if value.spec.size else 1.0
+
+
+def _sharers(node: Node) -> int:
+    pending = node.results[0].layout.partial_axes
+    return max(value.layout.mesh.count(value.layout.split_axes + pending) for value in node.results)
 
 
 def communication_seconds(program: Program, topology: Topology) -> float:

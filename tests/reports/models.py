@@ -1,0 +1,41 @@
+"""Graphs that the tests of the reports share."""
+
+import numpy as np
+
+import boxing as bx
+from boxing import B, P, S
+
+HOSTILE = '</script><img src=x onerror="window.broken=1"><!--\\N &lt; $data "];x->y\n\x1b[2J'
+
+
+def mlp(layers=1, dp=2, tp=2):
+    """Each layer ends in one all-reduce over tp of a (64, 128) float32 tensor for each dp."""
+    mesh, g = bx.Mesh(dp=dp, tp=tp), bx.Graph()
+    x = g.input("x", (64 * dp, 128), "float32", mesh.layout(dp=S(0)))
+    for layer in range(layers):
+        up = g.input(f"up{layer}", (128, 256), "float32", mesh.layout(tp=S(1)))
+        down = g.input(f"down{layer}", (256, 128), "float32", mesh.layout(tp=S(0)))
+        x = np.tanh(np.tanh(x @ up) @ down)
+    g.output("y", x)
+    return g
+
+
+LAYER_LINE = f"models.py:{mlp.__code__.co_firstlineno + 7}"
+LAYER_CODE = "x = np.tanh(np.tanh(x @ up) @ down)"
+
+
+def sums(names, reduction="sum", ranks=3):
+    """A 1 KiB tensor to all-reduce for each name."""
+    mesh, g = bx.Mesh(x=ranks), bx.Graph()
+    for name in names:
+        g.output(name, g.input(name, (256,), "float32", mesh.layout(P(reduction))), mesh.layout(B))
+    return g
+
+
+def hostile():
+    """With markup in a tensor's name, an axis's name and a source line."""
+    mesh, g = bx.Mesh(**{HOSTILE: 2}), bx.Graph()
+    x = g.input(HOSTILE, (4, 4), "float32", mesh.layout(S(0)))
+    g.output(HOSTILE, x, mesh.layout(B))  # </pre><script>window.broken = 1</script>
+    g.output(HOSTILE + "2", x + 1)
+    return g

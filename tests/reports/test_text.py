@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+
+import boxing as bx
+from boxing import B, P, S
+from boxing.wording import duration, numbers, size
+from tests.reports.models import LAYER_CODE, LAYER_LINE, hostile, mlp, sums
+
+
+def words(text):
+    return [" ".join(line.split()) for line in str(text).splitlines()]
+
+
+def test_summary_comes_first_and_counts_bytes_by_the_formula():
+    plan = bx.compile(sums("abcd", ranks=4))
+    # 2N(n-1) for N = 4 KiB, a quarter of it on each rank.
+    assert str(plan).startswith(
+        "Plan for x=4: 1 collective (4 before optimising), 24.0 KiB received (6.0 KiB by the busiest rank), peak "
+    )
+    assert "4 tensors, fused: (P) -> (B)" in str(plan)
+    assert repr(plan) == "<Plan for x=4: 1 collective, 24.0 KiB received>"
+
+
+def test_busiest_rank_is_found_over_the_whole_run_and_not_collective_by_collective():
+    mesh, g = bx.Mesh(x=2), bx.Graph()
+    for name, sizes in {"a": [100, 0], "b": [0, 60]}.items():
+        g.output(name, g.input(name, (sum(sizes),), "int8", mesh.layout(S(0, sizes))), mesh.layout(B))
+    assert "160 B received (100 B by the busiest rank)" in str(bx.compile(g, disable="fuse"))
+
+
+def test_thirty_layers_fold_into_one_line():
+    lines = words(bx.compile(mlp(30)))
+    # Each all-reduce is 2 groups x 2 x 32 KiB.
+    assert lines[2:] == [
+        f"1-30 30 x all_reduce tp 3.8 MiB matmul: (S0, P) -> (S0, B) {LAYER_LINE} matmul contracts a split dim",
+        "Output layouts chosen: y (S0, B)",
+    ]
+
+
+def test_collectives_that_cannot_fold_are_cut_to_the_largest():
+    g = bx.Graph()
+    for at in range(40):
+        mesh = bx.Mesh(x=2, ranks=[at, at + 1])
+        g.output(f"y{at}", g.input(f"x{at}", (2 * at + 2,), "int8", mesh.layout(S(0))), mesh.layout(B))
+    plan = bx.compile(g)
+    assert words(plan)[-1].startswith(f"and 16 smaller ones, {sum(range(2, 34, 2))} B in all")
+    assert sum(line.startswith("#") for line in words(plan.explain())) == 40
+
+
+@pytest.mark.parametrize(("option", "form"), [(True, "by 1/n, then sum"), (False, "sum, then divide once")])
+def test_the_form_of_an_average_is_stated(option, form):
+    assert form in str(bx.compile(sums("a", "avg"), reduce_avg=option))
+    assert "reduce_avg" not in str(bx.compile(sums("a"), reduce_avg=option))
+
+
+def test_an_op_that_replicates_a_dim_is_named_and_warned_of_when_large():
+    def sorting(length):
+        mesh, g = bx.Mesh(x=4), bx.Graph()
+        g.output("y", np.sort(g.input("x", (length,), "float32", mesh.layout(S(0)))), mesh.layout(B))
+        return bx.compile(g)
+
+    assert "sort replicates x" in str(sorting(64))
+    assert "Warnings" not in sorting(64).explain()
+    assert "x is replicated along x, from 1.0 MiB to 4.0 MiB a rank, because sort" in sorting(2**20).explain()
+
+
+def test_a_skewed_split_is_warned_of_once_where_it_begins():
+    def split(sizes):
+        g = bx.Graph()
+        x = g.input("x", (1000, 256), "float32", bx.Mesh(x=4).layout(S(0, sizes)))
+        g.output("y", np.exp(x))
+        return bx.compile(g).explain()
+
+    assert split([700, 100, 100, 100]).count("holds 700 KiB, 2.8 times the mean") == 1
+    assert "Warnings" not in split([260, 240, 250, 250])
+
+
+def test_large_copied_inputs_and_repeated_work_are_warned_of():
+    mesh, g = bx.Mesh(x=4), bx.Graph()
+    w = g.input("w", (4096, 4096), "float32", mesh.layout(B))
+    g.output("y", w @ w, mesh.layout(B))
+    text = bx.compile(g, optimize=False).explain()
+    assert "w is replicated: 4 ranks hold the same 64.0 MiB" in text
+    assert "4 ranks each compute the same matmul" in text
+
+
+def test_explain_gives_every_fact_of_a_collective():
+    topology = bx.Topology(latency=10e-6, bandwidth=32768 / 90e-6)
+    assert words(bx.compile(mlp(2), topology=topology).explain(2)) == [
+        "#2 all_reduce over tp",
+        "groups 2 of 2 ranks: [0, 1] [2, 3]",
+        "received 128 KiB in all, 32.0 KiB by the busiest rank",
+        "predicted 100 us",
+        "tensor matmul: float32[128, 128] (S0, P) -> (S0, B), 128 KiB",
+        "why matmul contracts a split dim (inferred)",
+        f"line {LAYER_LINE} {LAYER_CODE}",
+        "not fused it needs the result of the one before",
+    ]
+
+
+def test_one_collective_lists_all_its_tensors_and_says_that_they_were_asked_for():
+    text = bx.compile(sums([f"t{at}" for at in range(20)])).explain(1)
+    assert all(f"t{at}: float32[256]" in text for at in range(20))
+    assert "asked for" in text and "inferred" not in text
+
+
+def test_a_gradient_goes_by_the_variable_that_it_updates():
+    mesh, g = bx.Mesh(dp=2), bx.Graph()
+    x, w = g.input("x", (512, 4), "float32", mesh.layout(S(0))), g.variable("w", (4, 4), "float32", mesh.layout(B))
+    g.assign(w, w - np.tanh(bx.grad(np.tanh(x @ w).sum(), [w])[0]))
+    assert "for w: (P) -> " in str(bx.compile(g))
+
+
+def test_explain_shows_what_each_pass_changed_and_the_ir_after_it():
+    plan = bx.compile(sums("abc"))
+    assert any(line.startswith("fuse ") and line.endswith("-2 all_reduce") for line in words(plan.explain()))
+    counts = [plan.explain(after=name).count("all_reduce[") for name in ("record", "route", "fuse", "final")]
+    assert counts == [0, 3, 1, 1]
+
+
+def test_explain_refuses_what_the_plan_does_not_have():
+    plan = bx.compile(sums("a"), disable="fuse")
+    with pytest.raises(KeyError, match=r"no pass named 'fuse' ran.*Choose from record"):
+        plan.explain(after="fuse")
+    for number in 0, 2:
+        with pytest.raises(IndexError, match="from 1 to 1"):
+            plan.explain(number)
+
+
+def test_a_name_cannot_start_a_line_or_reach_the_terminal():
+    plan = bx.compile(hostile())
+    for text in str(plan), repr(plan), plan.explain(), plan.explain(after="final"):
+        assert "\x1b" not in text and "x->y\\n\\x1b[2J" in text
+
+
+def test_drawing_shows_the_cuts_of_array_split():
+    assert bx.Mesh(dp=2, tp=3).layout(S(0), S(1)).draw((5, 10)).splitlines()[1:] == [
+        "      0:4   4:7   7:10",
+        "    +-----+-----+------+",
+        "0:3 |  0  |  1  |  2   |",
+        "    +-----+-----+------+",
+        "3:5 |  3  |  4  |  5   |",
+        "    +-----+-----+------+",
+    ]
+
+
+def test_drawing_shows_chosen_ranks_empty_shards_addends_and_further_dims():
+    lines = words(bx.Mesh(a=3, b=2, ranks=[5, 4, 3, 2, 1, 0]).layout(S(0), P("max")).draw([2]))
+    assert lines[1] == "0:1 1:2 2:2" and lines[3] == "| 5, 4 | 3, 2 | 1, 0 |" and "pending max" in lines[-1]
+    assert "split dim 2 along c: 0:3, 3:5" in bx.Mesh(a=2, b=2, c=2).spec("a", "b", "c").draw((2, 2, 5))
+    assert "| 0, 1 |" in bx.Mesh(a=2).layout(B).draw(())
+
+
+def test_drawing_stays_small_on_4096_ranks():
+    lines = words(bx.Mesh(a=64, b=64).layout(S(0), S(1)).draw((640, 64)))
+    assert len(lines) < 15 and lines[-2] == "630:640 | 4032 | 4033 | 4034 | ... | 4095 |"
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, -1), "ab", (2.5, 2)])
+def test_drawing_refuses_a_shape_that_does_not_suit(shape):
+    with pytest.raises(bx.BoxingError):
+        bx.Mesh(a=2).layout(S(1)).draw(shape)
+
+
+def test_figures_round_without_reaching_the_next_unit():
+    assert [size(n) for n in (0, 1023, 1024, 2**20 - 1, 150 << 20)] == [
+        "0 B",
+        "1023 B",
+        "1.0 KiB",
+        "1.0 MiB",
+        "150 MiB",
+    ]
+    assert [duration(t) for t in (2e-6, 0.00099999, 0.25, 3)] == ["2.0 us", "1.0 ms", "250 ms", "3.0 s"]
+    assert [numbers(n) for n in ([1, 2, 3, 4, 7], range(0, 64, 2))] == ["1-4, 7", "0, 2, ..., 62"]
