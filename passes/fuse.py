@@ -16,7 +16,8 @@ from boxing.ir.program import Links, link
 from boxing.ir.structure import Sink
 from boxing.passes.ordering import Readiness, growth, heights, is_gather, resident_bytes, sorted_by_position
 from boxing.schedule.collective import Collective, Pattern
-from boxing.schedule.costs import Topology, crosses_hosts, link_of, node_seconds
+from boxing.schedule.costs import Topology, crosses_hosts, hops_of, link_of, node_seconds
+from boxing.schedule.traffic import volume
 
 LARGEST_BUCKET = 32 << 20
 LATENCIES_PER_BUCKET = 100
@@ -54,6 +55,9 @@ def _key(node: Node) -> Pattern:
 
 
 def _buffer_bytes(node: Node) -> int:
+    if _pattern(node).kind == "exchange":
+        # Only the boxes that travel are buffered, and for halos they are a sliver of the shard.
+        return volume(hops_of(node)[0]).busiest
     return max(node.args[0].shard_bytes, node.results[0].shard_bytes)
 
 

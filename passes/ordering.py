@@ -12,7 +12,7 @@ from boxing.schedule.collective import Collective
 
 
 def growth(node: Node) -> int:
-    """Bytes a rank holds more after a collective than before it."""
+    """Bytes a rank holds more after a step than before it."""
     return sum(result.shard_bytes for result in node.results) - sum(arg.shard_bytes for arg in node.args)
 
 
@@ -76,6 +76,32 @@ def sorted_by_position(nodes: Iterable[Node], position: Mapping[Node, int]) -> P
     return tuple(ordered)
 
 
+def _sent_when_made(program: Program, links: Links) -> Program:
+    """With each collective but a gather right after its data is made, as a scatter frees memory.
+
+    Steps of one argument that lead only to it, and don't enlarge the data, come along.
+    """
+    followers: dict[Node, list[Node]] = {}
+    for node in program:
+        if not isinstance(node.op, Collective) or is_gather(node):
+            continue
+        chain = [node]
+        while True:
+            maker = links.producer[chain[-1].args[0]]
+            is_relay = len(maker.args) == len(maker.results) == 1 and not isinstance(maker.op, Collective)
+            if not is_relay or growth(maker) > 0 or len(links.consumers[maker.results[0]]) > 1:
+                break
+            chain.append(maker)
+        if maker.args and not is_gather(maker):
+            followers.setdefault(maker, []).extend(reversed(chain))
+    moved = {node for chain in followers.values() for node in chain}
+    ordered, stack = [], [node for node in reversed(program) if node not in moved]
+    while stack:
+        ordered.append(stack.pop())
+        stack += reversed(followers.get(ordered[-1], ()))
+    return tuple(ordered)
+
+
 def just_in_time(program: Program) -> Program:
     """The order as written, but with gathers, constants and work that no collective waits for put off.
 
@@ -83,6 +109,7 @@ def just_in_time(program: Program) -> Program:
     independent work is left over to overlap with transfers.
     """
     links = link(program)
+    program = _sent_when_made(program, links)
     height = heights(program, links)
     position = {node: index for index, node in enumerate(program)}
     put_off: dict[Node, None] = {}
