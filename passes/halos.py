@@ -14,12 +14,7 @@ from boxing.layouts.volumes import largest_shard
 from boxing.schedule.collective import Collective, Hop, Wait
 from boxing.schedule.costs import hops_of
 from boxing.schedule.patterns import pattern_of
-from boxing.schedule.traffic import volume
-
-SMALLEST_SHARD = 1 << 16
-"""In elements. Copying a smaller one costs less than working on its rims apart."""
-RIM_FRACTION = 8
-"""The rims may be up to one part in this many."""
+from boxing.schedule.traffic import shifts_a_little
 
 
 def exchange_only_halos(program: Program) -> Program:
@@ -37,7 +32,7 @@ def exchange_only_halos(program: Program) -> Program:
             for hop, arg, result, cause in zip(hops_of(node), node.args, node.results, node.op.causes):
                 readers = [reader for reader in consumers[result] if not isinstance(reader.op, Wait)]
                 suits = all(reader.op.elementwise and reader.results[0].shape == result.shape for reader in readers)
-                halos = [result.at(rim) for rim in _rims(hop)] if suits and _shifts_a_little(hop) else []
+                halos = [result.at(rim) for rim in _rims(hop)] if suits and shifts_a_little(hop) else []
                 members += [(arg, each, cause) for each in halos or [result]]
                 if halos:
                     stitches.append(Node(Stitch(), (arg, *halos), (result,), node.source))
@@ -51,16 +46,6 @@ def exchange_only_halos(program: Program) -> Program:
 
 def _is_exchange(node: Node) -> bool:
     return isinstance(node.op, Collective) and node.op.pattern.kind == "exchange" and not node.op.pattern.reduction
-
-
-def _shifts_a_little(hop: Hop) -> bool:
-    source, target = hop.source, hop.target
-    elements = largest_shard(target, hop.spec.shape)
-    return (
-        (source.mesh, [split[:2] for split in source.splits]) == (target.mesh, [split[:2] for split in target.splits])
-        and elements >= SMALLEST_SHARD
-        and volume(hop).busiest * RIM_FRACTION <= elements * hop.spec.dtype.itemsize
-    )
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -77,6 +78,9 @@ class _Search:
 
     def forward(self) -> list[_Assignment]:
         offers = self._argument_offers(range(len(self.args)))
+        # Between arguments whose cuts are shifted, as in a stencil, even cuts are the middle ground.
+        rivals = Counter((offer.factor, offer.axes) for offer in offers)
+        offers += [even for key, count in rivals.items() if count > 1 and (even := _Offer(*key, None)) not in offers]
         orders = [[first, *rest] for first in offers for rest in (offers, offers[::-1])]
         assignments = list(dict.fromkeys(map(self._accept, orders or [[]])))
         used = [_axes_of(assignment) for assignment in assignments]

@@ -17,7 +17,7 @@ from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Constant, Input
 from boxing.layouts.volumes import largest_shard
 from boxing.schedule.collective import Collective, Hop, Pattern
-from boxing.schedule.traffic import volume
+from boxing.schedule.traffic import shifts_a_little, volume
 
 FILE_VERSION = 1
 KINDS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "reduce", "exchange")
@@ -128,6 +128,8 @@ def bytes_received(program: Iterable[Node]) -> int:
 
 def kept_bytes(hop: Hop) -> int:
     """What the busiest rank copies within itself: the part of its new shard that it doesn't receive."""
+    if shifts_a_little(hop):
+        return 0
     return max(largest_shard(hop.target, hop.spec.shape) * hop.spec.dtype.itemsize - volume(hop).busiest, 0)
 
 

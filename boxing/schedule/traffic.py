@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.layouts import Box, Layout, Mesh, intersect
-from boxing.layouts.volumes import Counts, already_held, held, positions_in
+from boxing.layouts.volumes import Counts, already_held, held, largest_shard, positions_in
 from boxing.schedule.collective import Hop
+
+SMALLEST_HALO_SHARD = 1 << 16
+"""In elements. Copying a smaller one costs less than working on its rims apart."""
+RIM_FRACTION = 8
+"""The rims may be up to one part in this many."""
 
 
 class Delivery(NamedTuple):
@@ -100,6 +105,17 @@ def volume(hop: Hop) -> Volume:
     busiest = int(counts.max())
     total = int(counts.sum()) if busiest * len(counts) < 2**62 else sum(counts.tolist())
     return Volume(total * itemsize, busiest * itemsize)
+
+
+def shifts_a_little(hop: Hop) -> bool:
+    """Whether only halos need travel, with the rest of each shard read where it lies."""
+    source, target = hop.source, hop.target
+    elements = largest_shard(target, hop.spec.shape)
+    return (
+        (source.mesh, [split[:2] for split in source.splits]) == (target.mesh, [split[:2] for split in target.splits])
+        and elements >= SMALLEST_HALO_SHARD
+        and volume(hop).busiest * RIM_FRACTION <= elements * hop.spec.dtype.itemsize
+    )
 
 
 def outside_source(hop: Hop) -> bool:

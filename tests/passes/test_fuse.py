@@ -115,4 +115,4 @@ def test_halos_of_a_grid_larger_than_the_cap_share_one_exchange():
     graph = bx.Graph()
     u = graph.input("u", (6000, 6000), "float64", bx.Mesh(x=2, y=2).layout(S(0), S(1)))
     graph.output("v", u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
-    assert kinds(bx.compile(graph, bucket_bytes=2**20)) == ["exchange"]
+    assert traffic(bx.compile(graph, bucket_bytes=2**20)) == [("exchange", 4 * 5998 * 8)]
