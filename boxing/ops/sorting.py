@@ -104,11 +104,39 @@ def median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     return middle.reshape(reduced_shape(a.shape, axes, keepdims))
 
 
+@dataclass(frozen=True)
+class Searchsorted(Op):
+    side: Any
+
+    def infer(self, edges: Spec, values: Spec) -> Spec:
+        return Spec(values.shape, INDEX)
+
+    def rule(self, edges: Spec, values: Spec) -> Rule:
+        """The position is a count of the edges below, so each rank counts its own."""
+        return Rule([["edge"], range(values.ndim)], [range(values.ndim)], {"edge": "sum"})
+
+    def kernel(self, shard: Shard, edges: Array, values: Array, out: Array) -> None:
+        out[...] = np.searchsorted(_sortable(edges), _sortable(values), self.side)
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        yield Example(lambda a, v: np.searchsorted(np.sort(a), v, "right"), [(5,), (2, 3)])
+        yield Example(lambda a: np.searchsorted(np.cumsum(a != 0), [0, 2, 9]), [(5,)], ["int8"])
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
+    if np.ndim(a) != 1 or side not in ("left", "right"):
+        raise ArgumentError(f'searchsorted got {np.shape(a)} and side={side!r}. Give a vector, and "left" or "right".')
+    return apply(Searchsorted(side), a, v)
+
+
 def _ranking(rows: Array, largest: bool) -> Array:
     """A stable argsort along the last dim, in either direction."""
     if not largest:
         return rows.argsort(kind="stable")
-    return rows.shape[-1] - 1 - rows[..., ::-1].argsort(kind="stable")[..., ::-1]
+    backwards: Array = rows.shape[-1] - 1 - rows[..., ::-1].argsort(kind="stable")
+    return backwards[..., ::-1]
 
 
 def _best_in_rows(rows: Array, k: int, largest: bool) -> Array:

@@ -19,6 +19,10 @@ def _squared_size(x: Any) -> Any:
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x.astype(accumulator(x.dtype))
+
+
 def _real_part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.empty(0, dtype).real.dtype
 
@@ -34,6 +38,7 @@ def _register_spread(function: Callable[..., Any], root: bool, skip_nans: bool =
         keepdims: bool = False,
         *,
         where: Any = True,
+        mean: Any = None,
         correction: float | None = None,
     ) -> Any:
         """Two passes, since the mean of the squares loses a spread that is small beside the mean."""
@@ -41,8 +46,8 @@ def _register_spread(function: Callable[..., Any], root: bool, skip_nans: bool =
         x = tape_of([a, where]).tensor(a)
         axes, final = axes_of(x, axis), mean_dtype(x, dtype)
         where = _without_nans(x, where) if skip_nans else where
-        centre = mean(x, axes, accumulator(final), keepdims=True, where=where)
-        squares = _squared_size(x - centre).sum(axes, keepdims=keepdims, where=where)
+        centre = x.mean(axes, accumulator(final), keepdims=True, where=where) if mean is None else mean
+        squares = _squared_size(_widened(x) - centre).sum(axes, keepdims=keepdims, where=where)
         freedom = count_of(x, axes, keepdims, where, squares.dtype) - float(ddof if correction is None else correction)
         if not isinstance(freedom, Tensor):
             freedom = max(freedom, 0)
@@ -104,6 +109,16 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     final = np.result_type(mean_dtype(x, None), w.dtype)
     w = w.astype(accumulator(final))
     return ((x * w).sum(axes, keepdims=keepdims) / w.sum(axes, keepdims=keepdims)).astype(final)
+
+
+@implements(np.cov)
+def cov(m: Tensor, *, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    if m.ndim not in (1, 2):
+        raise ShapeError(f"cov takes a vector or a matrix, not {m.shape}. Reshape it.")
+    rows: Any = m[None] if m.ndim == 1 else m if rowvar else m.T
+    centred = rows - rows.mean(1, np.result_type(m.dtype, float), keepdims=True)
+    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    return (centred @ (centred.conj() if m.dtype.kind == "c" else centred).T / max(freedom, 0)).squeeze()
 
 
 def _vector_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:

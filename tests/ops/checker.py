@@ -183,11 +183,13 @@ def assert_same(got, expected, note="", scale=1.0):
     np.testing.assert_allclose(got.astype(wide), expected.astype(wide), tolerance, tolerance * scale, err_msg=note)
 
 
-def check_values(name, example):
+def check_values(name, example, infinities=True):
+    # einsum regroups sums and products, which assumes finite factors.
+    infinities &= getattr(example.function, "func", None) is not np.einsum
     rng = generator(name)
     for dtypes in trials(example):
         for layouts in combinations(rng, example.shapes, dtypes):
-            finite = any(layout.partial for layout in layouts)
+            finite = not infinities or any(layout.partial for layout in layouts)
             awkward = rng.random() < 0.5
             arrays = [
                 awkward_data(rng, shape, dtype, finite) if awkward else plain_data(rng, shape, dtype)

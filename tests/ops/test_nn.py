@@ -70,11 +70,9 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_function_matches_its_formula_and_finite_differences(name, monkeypatch):
+def test_function_matches_its_formula_and_finite_differences(name):
     # The plain formulas above are no guide at infinity.
-    awkward_data = checker.awkward_data
-    monkeypatch.setattr(checker, "awkward_data", lambda rng, shape, dtype, _: awkward_data(rng, shape, dtype, True))
-    checker.check_values(name, EXAMPLES[name])
+    checker.check_values(name, EXAMPLES[name], infinities=False)
     checker.check_gradients(name, EXAMPLES[name])
 
 

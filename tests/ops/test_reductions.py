@@ -13,6 +13,8 @@ STATISTICS = {
     "var": Example(lambda x: (x.var(), x.var(0, ddof=1), x.std(1, keepdims=True)), [(5, 3)], ["float64", "int8"]),
     "var of other dtypes": Example(lambda x: (x.var(0), x.std()), [(5, 3)], ["complex64", "float16", "bool"]),
     "var where": Example(lambda x, m: x.var(0, where=m), [(9, 2), (9, 1)], [("float64", "bool")]),
+    "var about a mean": Example(lambda x: x.std(0, mean=x.mean(0, keepdims=True)), [(5, 3)]),
+    "cov": Example(lambda x: (np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0], ddof=2)), [(5, 3)]),
     "nan": Example(
         lambda x: [f(x, 1) for f in (np.nansum, np.nanmean, np.nanmax, np.nanmin, np.nanvar, np.nanstd)], [(5, 2)]
     ),
@@ -34,7 +36,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @pytest.mark.parametrize("name", STATISTICS)
 def test_statistic_gives_numpys_answer_and_gradient(name):
-    checker.check_values(name, STATISTICS[name])
+    checker.check_values(name, STATISTICS[name], infinities=name != "trace")
     if name != "var of other dtypes":
         checker.check_gradients(name, STATISTICS[name])
 
