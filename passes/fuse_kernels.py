@@ -15,6 +15,9 @@ from boxing.kernels.recipe import ELEMENT, Recipe, Step
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.reductions import Reduce, reduced_shape
+from boxing.ops.views import BroadcastTo
+from boxing.passes.fuse_updates import fuse_updates
+from boxing.passes.halos import exchange_only_halos
 from boxing.passes.kernel_groups import Group, find_groups
 
 BLOCK_BYTES = 1 << 18
@@ -27,14 +30,31 @@ WORTH_ELEMENTS = 1 << 16
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
     """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone."""
+    with_halos = exchange_only_halos(program)
+    program = _read_through_broadcasts(with_halos)
     groups = _worthwhile(find_groups(program, with_reductions=not reproducible))
     if not groups:
-        return program
+        return with_halos
     builder = _Builder(program)
     replaced: dict[Node, Node | None] = {}
     for group in groups:
         replaced |= builder.replacements(group)
-    return tuple([kept for node in program if (kept := replaced.get(node, node))])
+    return fuse_updates(tuple([kept for node in program if (kept := replaced.get(node, node))]))
+
+
+def _read_through_broadcasts(program: Program) -> Program:
+    """An elementwise op broadcasts for itself, and a view between it and a row's sum would part the two."""
+    narrow = {node.results[0]: node.args[0] for node in program if isinstance(node.op, BroadcastTo)}
+    if not narrow:
+        return program
+    nodes = [
+        node.reading(narrow)
+        if node.op.elementwise and any(arg not in narrow and arg.shape == node.results[0].shape for arg in node.args)
+        else node
+        for node in program
+    ]
+    unread = narrow.keys() - {arg for node in nodes for arg in node.args}
+    return tuple([node for node in nodes if unread.isdisjoint(node.results)])
 
 
 def _worthwhile(groups: list[Group]) -> list[Group]:
@@ -66,7 +86,9 @@ class _Builder:
         steps = tuple([_step(member, group.levels[member], numbers) for member in members])
         widest = max(step.spec.dtype.itemsize for step in steps)
         row = math.prod(group.shape[len(group.shape) - group.row_dims :])
-        block = min(max(BLOCK_BYTES // widest, row), largest_shard(group.layout, group.shape))
+        shard = largest_shard(group.layout, group.shape)
+        # Scratch should be little beside the tensors, even where they are only a few blocks long.
+        block = min(max(min(BLOCK_BYTES // widest, max(shard // 8, 2 * CALL_ELEMENTS)), row), shard)
         specs = tuple([operand.spec for operand in operands])
         recipe = Recipe(group.shape, group.row_dims, specs, steps, tuple([numbers[r] for r in results]), block)
         whole = {value: numbers[value] for value in operands if value not in stitches}

@@ -12,7 +12,6 @@ from boxing.passes.collapse_chains import collapse_chains
 from boxing.passes.dead_code import remove_dead_code
 from boxing.passes.fuse import fuse
 from boxing.passes.fuse_kernels import fuse_kernels
-from boxing.passes.halos import exchange_only_halos
 from boxing.passes.implicit import report_implicit
 from boxing.passes.infer_layouts import infer_layouts
 from boxing.passes.memory_limit import Economy, fit_memory
@@ -122,5 +121,5 @@ def _schedule(program: Program, economy: Economy, options: Options, stages: Stag
     else:
         program = wait_at_once(program)
     if options.runs("fuse_kernels"):
-        program = stages["fuse_kernels"] = fuse_kernels(exchange_only_halos(program), options.reproducible)
+        program = stages["fuse_kernels"] = fuse_kernels(program, options.reproducible)
     return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"))

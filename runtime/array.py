@@ -13,10 +13,9 @@ from boxing.errors import ArgumentError, RunError, ShapeError
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape
 from boxing.ir.spec import accumulator
-from boxing.layouts import Layout, box_shape
+from boxing.layouts import Layout, box_shape, part_of
 from boxing.runtime.binding import UFUNCS
 from boxing.runtime.machine import Shards
-from boxing.runtime.memory import part_of
 from boxing.runtime.team import group_ranks, mpi_team
 from boxing.runtime.world import Comm, name_ranks
 

@@ -11,10 +11,9 @@ from boxing.errors import ArgumentError, BoxingError, DTypeError, LayoutError, S
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import as_dtype, as_shape, fitted
-from boxing.layouts import DimSplit, Layout, box_shape
+from boxing.layouts import DimSplit, Layout, box_shape, part_of
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.array import Array, Form, checked_root, require_ranks
-from boxing.runtime.memory import part_of
 from boxing.runtime.team import mpi_team
 from boxing.runtime.values import addend_of, as_ndarray
 from boxing.runtime.world import Comm, communicator, name_ranks

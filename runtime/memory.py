@@ -8,13 +8,11 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from boxing.errors import LimitError
 from boxing.ir import Array, DType, Shape
-from boxing.layouts import Box, box_slices
 from boxing.schedule.steps import Ref, Space
 
 CACHE_LINE = 64
@@ -35,12 +33,6 @@ def zeros(shape: Shape, dtype: DType) -> Array:
 def as_bytes(array: Array) -> Array:
     """A flat view of a contiguous array."""
     return array.reshape(-1).view(np.uint8)
-
-
-def part_of(whole: Array, box: Box) -> Array:
-    """A view, also of a 0-d array."""
-    index: Any = (*box_slices(box), ...)
-    return whole[index]
 
 
 def read_only(array: Array) -> Array:

@@ -2,5 +2,6 @@
 
 from boxing.kernels.fused import Fused
 from boxing.kernels.stitch import Stitch
+from boxing.kernels.update import FusedUpdate
 
-__all__ = ["Fused", "Stitch"]
+__all__ = ["Fused", "FusedUpdate", "Stitch"]

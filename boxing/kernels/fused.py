@@ -57,14 +57,21 @@ class Fused(Op):
     def heir(self, position: int, results: int) -> int | None:
         return self._heirs()[position]
 
-    def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
-        recipe, rank = self.recipe, shard.rank
-        box = self.layout.box(recipe.shape, rank)
+    def box(self, rank: int) -> Box:
+        box = self.layout.box(self.recipe.shape, rank)
         assert box is not None
-        given = map(Part, args, shard.args)
+        return box
+
+    def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
+        box = self.box(shard.rank)
+        results = [self._as_kept(number, out, box) for number, out in zip(self.recipe.results, outs)]
+        scratch = outs[-1] if self.recipe.scratch.size else np.empty(0, BYTE)
+        return self.bind_box(shard.rank, box, list(map(Part, args, shard.args)), results, scratch)
+
+    def bind_box(self, rank: int, box: Box, args: list[Part], results: list[Part], scratch: Array) -> Call:
+        """The call that computes `box` of the recipe's shape."""
+        recipe, given = self.recipe, iter(args)
         cut = list(regions(box, [list(islice(given, count)) for count in self.parts]))
-        scratch = outs[-1] if recipe.scratch.size else np.empty(0, BYTE)
-        results = [self._as_kept(number, out, box) for number, out in zip(recipe.results, outs)]
         totals = {
             index: np.empty((len(cut), *result.array.shape), result.array.dtype)
             for index, (number, result) in enumerate(zip(recipe.results, results))

@@ -160,13 +160,13 @@ class Code:
         if ufunc in _BINARY[family]:
             return self.vector(f"{_BINARY[family][ufunc]} {x}, {rest[0].name}", dtype)
         if ufunc in _COMPARISONS:
-            test = _COMPARISONS[ufunc]  # type: ignore[index]
+            test = _COMPARISONS[ufunc]
             if family == "f":
                 return self.vector(f"fcmp {'u' if test == 'ne' else 'o'}{test} {x}, {rest[0].name}", BOOL)
             sign = "" if test in ("eq", "ne") else "s" if dtype.kind == "i" else "u"
             return self.vector(f"icmp {sign}{test} {x}, {rest[0].name}", BOOL)
         if ufunc in _EXTREMES:
-            winner = self.select(self.apply(_EXTREMES[ufunc], x, *rest), x, *rest)  # type: ignore[index]
+            winner = self.select(self.apply(_EXTREMES[ufunc], x, *rest), x, *rest)
             return self.select(self.apply(np.isnan, x), x, winner) if family == "f" else winner
         if ufunc is np.square:
             return self.apply(np.multiply, x, x)

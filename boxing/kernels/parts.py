@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, product
 from typing import NamedTuple
 
+import numpy as np
+
 from boxing.ir import Array, Shape
-from boxing.layouts import Box, box_shape, box_slices, intersect
+from boxing.layouts import Box, box_shape, intersect, part_of
 
 
 class Part(NamedTuple):
@@ -15,7 +18,11 @@ class Part(NamedTuple):
     box: Box
 
     def cut(self, box: Box) -> Array:
-        return self.array[(*box_slices(box, self.box), ...)]
+        return part_of(self.array, box, self.box)
+
+    def copier(self, source: Part, box: Box) -> Callable[[], object]:
+        """The call that fills `box` here from `source`."""
+        return partial(np.copyto, self.cut(box), source.cut(box))
 
 
 def broadcast_box(shape: Shape, box: Box) -> Box:

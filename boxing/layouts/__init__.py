@@ -1,6 +1,6 @@
 """Meshes, and how a tensor lies across one."""
 
-from boxing.layouts.boxes import Box, Pieces, box_shape, box_slices, even_pieces, intersect
+from boxing.layouts.boxes import Box, Pieces, box_shape, box_slices, even_pieces, intersect, part_of
 from boxing.layouts.layout import DimSplit, Layout, Mesh
 from boxing.layouts.placements import REDUCTIONS, B, Broadcast, P, Partial, Placement, S, Split, commute
 
@@ -23,4 +23,5 @@ __all__ = [
     "commute",
     "even_pieces",
     "intersect",
+    "part_of",
 ]

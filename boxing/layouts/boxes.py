@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import Any
+
+from numpy.typing import NDArray
 
 Span = tuple[int, int]
 Box = tuple[Span, ...]
@@ -50,3 +53,10 @@ def box_slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     if within is None:
         return tuple(slice(start, stop) for start, stop in box)
     return tuple(slice(start - base, stop - base) for (start, stop), (base, _) in zip(box, within))
+
+
+def part_of(array: NDArray[Any], box: Box, within: Box | None = None) -> NDArray[Any]:
+    """A view of `box`, also in a 0-d array."""
+    index: Any = (*box_slices(box, within), ...)
+    view: NDArray[Any] = array[index]
+    return view

@@ -106,7 +106,8 @@ class Mesh:
         return self.names.index(name)
 
     def axes(self, names: str | Sequence[str]) -> tuple[int, ...]:
-        return tuple(map(self.axis, names if isinstance(names, tuple | list) else [names]))  # type: ignore[list-item]
+        listed: Sequence[Any] = names if isinstance(names, tuple | list) else [names]
+        return tuple(map(self.axis, listed))
 
     def sizes(self, axes: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in axes)
@@ -258,7 +259,7 @@ class Layout:
     def draw(self, shape: Sequence[int]) -> str:
         """A picture, in text, of which ranks hold which part of a tensor of this shape."""
         try:
-            lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
+            lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         except TypeError:
             lengths = (-1,)
         if any(length < 0 for length in lengths):

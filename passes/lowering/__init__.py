@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from boxing.passes.collector import collector_paused
 from boxing.ir.packets import PACKET
+from boxing.passes.collector import collector_paused
 from boxing.passes.lowering import calls
 from boxing.passes.lowering.all_reduce import all_reduce
 from boxing.passes.lowering.draft import Draft

@@ -3,17 +3,19 @@
 import numpy as np
 
 import boxing as bx
-from boxing.kernels import Fused, loops
-from boxing.passes import fuse_kernels, halos
+from boxing.kernels import Fused, FusedUpdate, loops
+from boxing.passes import fuse_kernels, fuse_updates
+from boxing.schedule import traffic
 
 
 def fuse_everything(assign=setattr):
     assign(fuse_kernels, "WORTH_ELEMENTS", 0)
     assign(fuse_kernels, "BLOCK_BYTES", 320)
+    assign(fuse_updates, "BANDS", 1)
     assign(loops, "TILE", 32)
     assign(loops, "_PREFETCH_FROM", 64)
-    assign(halos, "SMALLEST_SHARD", 1)
-    assign(halos, "RIM_FRACTION", 1)
+    assign(traffic, "SMALLEST_HALO_SHARD", 1)
+    assign(traffic, "RIM_FRACTION", 1)
 
 
 def program_of(plan):
@@ -22,7 +24,8 @@ def program_of(plan):
 
 def kernels_of(plan):
     """The names of each kernel's steps."""
-    return [[step.op.name for step in n.op.recipe.steps] for n in program_of(plan) if isinstance(n.op, Fused)]
+    ops = [node.op.fused if isinstance(node.op, FusedUpdate) else node.op for node in program_of(plan)]
+    return [[step.op.name for step in op.recipe.steps] for op in ops if isinstance(op, Fused)]
 
 
 def planned(function, arrays, layouts=None, **options):
