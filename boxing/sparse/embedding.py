@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, LayoutError, ShapeError
-from boxing.ir import Array, DType, Shard
+from boxing.ir import Array, DType, Expander, Shard, Value
 from boxing.ir.packets import PACKET, words
+from boxing.layouts import Layout
 from boxing.recording import Tensor
 from boxing.sparse.formats import INT32, Request, Wire, index_dtype, row_words, rows_in
 from boxing.sparse.inputs import Jagged, loops
@@ -36,6 +37,12 @@ class Pool(_LookUp):
         for request, bags in by_sender(self.grid.wire, requests):
             loops().gather_sums(offsets_of(request), request.ids, request.extras, table, out[bags])
 
+
+class EmbeddingBag(_LookUp):
+    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value]:
+        (addends,) = steps.apply(Pool(self.layouts, self.result, self.grid), args, [self.grid.pooled])
+        return [steps.box(addends, layouts[0])]
+
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, received: Tensor) -> Sequence[Tensor | None]:
         return [self.table_gradient(table, received, grad), None]
 
@@ -54,7 +61,7 @@ def _start_replies(requests: Array, replies: Array, width: int, dtype: DType) ->
 
 def _places(request: Request, length: int) -> Array:
     """Where each id stood, as a row of the flattened (bags, length) result."""
-    return np.repeat(np.arange(len(request.counts)) * length, request.counts) + request.extras  # type: ignore[no-any-return]
+    return np.repeat(np.arange(len(request.counts)) * length, request.counts) + request.extras
 
 
 class FetchRows(_LookUp):
@@ -110,8 +117,7 @@ def embedding_bag(table: Any, bags: Jagged, mode: str = "sum", weights: Jagged |
     grid = Grid(bags._rows, settled(table, bags.layout.mesh), wire)
     _, received = exchange_ids(grid, table, bags, weights, None, "embedding_bag")
     shape = bags.shape[0], table.shape[1]
-    addends = Pool.record([(table, grid.table), (received, grid.received)], shape, table.dtype, grid.pooled, grid)
-    sums = moved(addends, grid.pooled, grid.result, "embedding_bag")
+    sums = EmbeddingBag.record([(table, grid.table), (received, grid.received)], shape, table.dtype, grid.result, grid)
     return sums if mode == "sum" else sums / bags.lengths.clip(1, None).astype(table.dtype)[:, None]
 
 
@@ -146,6 +152,6 @@ def _checked_table(table: Any, bags: Jagged, call: str) -> Tensor:
         raise DTypeError(f"the table is {tensor.dtype}. Use float32 or float64.")
     if tensor.layout and tensor.layout.mesh != bags.layout.mesh:
         raise LayoutError(
-            f"the table is on {tensor.layout.mesh!r}, but the bags are on {bags.layout.mesh!r}. Declare both on one mesh."
+            f"the table is on {tensor.layout.mesh!r}, but the bags on {bags.layout.mesh!r}. Declare both on one mesh."
         )
     return tensor

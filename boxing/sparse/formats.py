@@ -181,7 +181,7 @@ class Request(NamedTuple):
 
 
 class Wire(NamedTuple):
-    """A `Request` as a packet: the live words, the numbers of bags and of ids, the sender's `Faults`, and its arrays."""
+    """A `Request` as a packet: the live words, the counts of bags and ids, the sender's `Faults`, and its arrays."""
 
     ids: DType
     extras: DType

@@ -58,7 +58,8 @@ class RaggedInput:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._rows.name}, shape={self.shape}, dtype={self.dtype}, capacity={self.capacity})"
+        settings = f"shape={self.shape}, dtype={self.dtype}, capacity={self.capacity}"
+        return f"{type(self).__name__}({self._rows.name}, {settings})"
 
 
 @dataclass(frozen=True)

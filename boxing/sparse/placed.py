@@ -49,9 +49,6 @@ class Move(Placed):
     def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value]:
         return [steps.box(args[0], layouts[0])]
 
-    def gradient(self, grad: Tensor, result: Tensor, arg: Tensor) -> Sequence[Tensor]:
-        return [grad]
-
 
 def moved(tensor: Tensor, source: Layout, target: Layout, call: str) -> Tensor:
     return Move.record([(tensor, source)], tensor.shape, tensor.dtype, target, call)

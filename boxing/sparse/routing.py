@@ -85,7 +85,7 @@ class Bucketize(OnRows):
     def kernel(self, shard: Shard, *inputs: Array, out: Array) -> None:
         own, packets = shard.args[0][0][0], [words(each)[0] for each in inputs]
         bags = self.rows.unpack(packets[0], own)
-        weights = self.weights and self.weights.unpack(packets[1], own)
+        weights = self.weights.unpack(packets[1], own) if self.weights else None
         lengths, requests = np.diff(bags.offsets), words(out)[0]
         faults = Faults(self.rows.excess(packets[0]), self.weights.excess(packets[1]) if self.weights else 0)
         if not any(faults):
@@ -102,7 +102,7 @@ class Bucketize(OnRows):
             sequence=False,
             block_sizes=np.ones(1, ids.dtype),
             my_size=len(requests),
-            weights=weights and weights.values,
+            weights=weights.values if weights else None,
             block_bucketize_pos=np.array([self.edges], ids.dtype),
         )
         counts, extras = counts.reshape(len(requests), -1), places if dealt_weights is None else dealt_weights
@@ -134,7 +134,7 @@ def exchange_ids(
     grid: Grid, table: Tensor, bags: Jagged, weights: Jagged | None, max_length: int | None, call: str
 ) -> tuple[Tensor, Tensor]:
     """The requests as they are sent, and as they are received. Every rank learns of any sender's faults."""
-    rows, weight_rows, edges = grid.bags, weights and weights._rows, cuts_of(grid.table, 0, len(table))
+    rows, weight_rows, edges = grid.bags, weights._rows if weights else None, cuts_of(grid.table, 0, len(table))
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
     operands = [each._operand for each in (bags, weights) if each]
     sent = Bucketize.record(operands, shape, PACKET, grid.sent, rows, weight_rows, grid.wire, edges, max_length)

@@ -104,7 +104,7 @@ class AskedDenseGradient(DenseGradient):
 class SquaredNorm(_OfTerms):
     def kernel(self, shard: Shard, *args: Array, out: Array) -> None:
         scatters = list(self.scatters(args))
-        touched = np.unique(np.concatenate([scatter.ids for scatter in scatters] or [[]]))
+        touched = np.unique(np.concatenate([scatter.ids for scatter in scatters] or [np.empty(0, np.int64)]))
         sums = np.zeros((len(touched), scatters[0].rows.shape[1] if scatters else 0), out.dtype)
         for scatter in scatters:
             loops().scatter_sums(*scatter._replace(ids=touched.searchsorted(scatter.ids).astype(touched.dtype)), sums)

@@ -47,9 +47,6 @@ class ColumnMoments(Placed):
             squares += np.einsum("ij,ij->j", block, block)
         _store(len(x), centres, distances, squares, out[0])
 
-    def gradient(self, grad: Tensor, result: Tensor, x: Tensor) -> Sequence[None]:
-        return [None]
-
 
 class SparseColumnMoments(OnRows):
     """With one more column, for the digits of the capacity that the shard needs."""

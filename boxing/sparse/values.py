@@ -19,7 +19,8 @@ class Bags:
     """A batch of lists: the length of each, and all their values end to end. The arrays are not copied."""
 
     def __init__(self, lengths: Any, values: Any) -> None:
-        self.lengths, self.values = _vector(lengths, "lengths"), _vector(values, "values")
+        self.lengths: Array = _vector(lengths, "lengths")
+        self.values: Array = _vector(values, "values")
         if self.lengths.size and self.lengths.dtype.kind not in "iu":
             raise DTypeError(f"the bags' lengths are {self.lengths.dtype}. Give integers.")
         self.offsets()
@@ -39,11 +40,12 @@ class Bags:
 
     @property
     def shape(self) -> Shape:
-        return self.lengths.shape
+        return (len(self.lengths),)
 
     @property
     def dtype(self) -> DType:
-        return self.values.dtype
+        dtype: DType = self.values.dtype
+        return dtype
 
     def __repr__(self) -> str:
         return f"Bags({len(self.lengths)} bags of {len(self.values)} {self.dtype} values)"

@@ -83,9 +83,7 @@ def random_arguments(rng, dtype, size):
     batches = rng.integers(0, 4, features)
     lengths = rng.integers(0, rng.choice([3, 30, 900], p=[0.45, 0.45, 0.1]), batches.sum()).astype(dtype)
     limits = np.iinfo(dtype)
-    scale = int(
-        rng.choice([4, 100, min(2**49 // size, limits.max // 16 // size**2), limits.max // 16 // size**2])
-    )
+    scale = int(rng.choice([4, 100, min(2**49 // size, limits.max // 16 // size**2), limits.max // 16 // size**2]))
     blocks = (rng.integers(1, scale + 1, features) * (rng.random(features) < 0.75)).tolist()
     arguments = {"keep_orig_idx": rng.random() < 0.2}
     edges = np.outer(blocks, range(3 * size + 1))
