@@ -71,7 +71,7 @@ def plan(options):
 def open_model(options):
     from tokenizers import Tokenizer
 
-    folder = model_folder(options.model)
+    folder = model_folder(options.model, progress=bx.rank() == 0)
     config = read_config(folder)
     try:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -19,7 +19,7 @@ from boxing.ir import Array, DType, Node, Program, Value
 from boxing.ir.program import ancestors
 from boxing.ir.spec import is_inexact
 from boxing.ir.structure import Assign, Check, Input, Output, Sink, To
-from boxing.layouts import box_slices
+from boxing.layouts import part_of
 from boxing.passes.options import PASSES, parse_options
 from boxing.recording import Tape
 from boxing.runtime import array as sharded
@@ -123,7 +123,7 @@ class _Comparison:
         return self._expected[value]
 
     def strays(self, error: float, dtype: DType) -> bool:
-        usual = float(ml_dtypes.finfo(dtype).eps) ** 0.6 if is_inexact(dtype) else 0.0
+        usual = float(ml_dtypes.finfo(dtype).eps) ** 0.6 if is_inexact(dtype) else 0.0  # type: ignore[no-untyped-call]
         return error > (usual if self.tolerance is None else self.tolerance)
 
     def strayed(self, errors: Mapping[str, float]) -> tuple[str, ...]:
@@ -225,7 +225,7 @@ def _error(found: sharded.Array, expected: Array) -> float:
             pairs = [(found.numpy(), expected)]
     else:
         boxes = {rank: layout.box(found.shape, rank) or () for rank in found.shards}
-        pairs = [(shard, expected[*box_slices(boxes[rank]), ...]) for rank, shard in found.shards.items()]
+        pairs = [(shard, part_of(expected, boxes[rank])) for rank, shard in found.shards.items()]
     wide = np.result_type(np.longdouble, complex if expected.dtype.kind == "c" else float)
     worst = 0.0
     for actual, wanted in pairs:

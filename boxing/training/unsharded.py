@@ -9,7 +9,7 @@ import numpy as np
 
 from boxing.ir import Array, Literal, Node, Program, Shard, Value
 from boxing.ir.structure import Input, Sink, To
-from boxing.layouts import Layout, box_shape, box_slices
+from boxing.layouts import Layout, box_shape, part_of
 from boxing.ops.local import LocalMap
 from boxing.runtime import array as sharded
 from boxing.runtime.values import addend_of
@@ -58,7 +58,7 @@ def _mapped(op: LocalMap, node: Node, args: Sequence[Array]) -> list[Array]:
     for rank in op.layouts.results[0].mesh.ranks:
         shard = Shard(rank, boxes(node.args, op.layouts.args, rank), boxes(node.results, op.layouts.results, rank))
         parts = zip(args, shard.args, op.layouts.args)
-        made[rank] = _computed(node, shard, [addend_of(a[*box_slices(box), ...], at, rank) for a, box, at in parts])
+        made[rank] = _computed(node, shard, [addend_of(part_of(a, box), at, rank) for a, box, at in parts])
     return [
         sharded.Array(sharded.Form(*value.spec, layout, None, 0), {r: outs[i] for r, outs in made.items()}).numpy()
         for i, (value, layout) in enumerate(zip(node.results, op.layouts.results))

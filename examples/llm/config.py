@@ -48,13 +48,16 @@ class Config:
 LLAMA_70B = Config(vocab=32000, embed=8192, mlp=28672, layers=80, heads=64, kv_heads=8, head_size=128)
 
 
-def model_folder(name):
+def model_folder(name, progress=False):
     """`name` if it is a folder, or else a download of that model from the Hugging Face Hub."""
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils import disable_progress_bars
 
     try:
+        if not progress or try_to_load_from_cache(name, "config.json"):
+            disable_progress_bars()
         return Path(snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "model*.safetensors*"]))
     except (OSError, ValueError) as error:
         raise ValueError(f"{name} is not a folder, and the Hugging Face Hub didn't give it: {error}") from None
