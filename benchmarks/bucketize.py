@@ -29,9 +29,7 @@ class Batch:
             "block_sizes": convert(self.block_sizes),
             "my_size": self.buckets,
             # A list of arrays, as FBGEMM takes it, though boxing is quicker with one 2-D array.
-            "block_bucketize_pos": [convert(self.edges.copy()) for _ in self.block_sizes]
-            if self.uneven
-            else None,
+            "block_bucketize_pos": [convert(self.edges.copy()) for _ in self.block_sizes] if self.uneven else None,
         }
 
     def trial(self, bucketize):
@@ -44,9 +42,7 @@ class Batch:
             bucket = np.searchsorted(self.edges, self.indices, "right") - 1
             keys = bucket * len(self.lengths) + np.repeat(np.arange(len(self.lengths)), self.lengths)
             order = np.argsort(keys, kind="stable")
-            np.testing.assert_array_equal(
-                new_lengths, np.bincount(keys, minlength=self.buckets * len(self.lengths))
-            )
+            np.testing.assert_array_equal(new_lengths, np.bincount(keys, minlength=self.buckets * len(self.lengths)))
             np.testing.assert_array_equal(new_indices, (self.indices - self.edges[bucket])[order])
 
         return Trial(lambda i: [output.max() for output in run(i)], check)

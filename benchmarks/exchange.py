@@ -134,7 +134,5 @@ BENCHMARKS = [
         targets={"mpi4py": 0.95},
         mean_targets={"mpi4py": 1.5},
     ),
-    Benchmark(
-        "latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1 / 1.5}
-    ),
+    Benchmark("latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1 / 1.5}),
 ]

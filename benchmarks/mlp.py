@@ -163,9 +163,7 @@ def with_mpi4py(batch, width, layers, parallel, per_layer=False):
         return float(loss[0])
 
     def whole_weights():
-        return [
-            w.copy() if d is None else np.concatenate(comm.allgather(w), d) for w, d in zip(weights, dims)
-        ]
+        return [w.copy() if d is None else np.concatenate(comm.allgather(w), d) for w, d in zip(weights, dims)]
 
     return training(batch, width, batch_dim, train, whole_weights)
 
@@ -182,9 +180,7 @@ def with_jax(batch, width, layers, parallel):
 
     batch_dim, dims = split_dims(layers, parallel)
     data, state = sharding(batch_dim), [sharding(dim) for dim in dims]
-    update = jax.jit(
-        update, in_shardings=(state, data, data), out_shardings=(state, jax_sharding()), donate_argnums=0
-    )
+    update = jax.jit(update, in_shardings=(state, data, data), out_shardings=(state, jax_sharding()), donate_argnums=0)
     weights = jax.device_put(initial_weights(width, layers), state)
 
     def train(x, y):
@@ -204,9 +200,7 @@ def with_dtensor(batch, width, layers, parallel):
     def from_local(array, dim):
         return DTensor.from_local(torch.tensor(array), mesh, whole if dim is None else [Shard(dim)])
 
-    weights = [
-        from_local(shard(w, d), d).requires_grad_() for w, d in zip(initial_weights(width, layers), dims)
-    ]
+    weights = [from_local(shard(w, d), d).requires_grad_() for w, d in zip(initial_weights(width, layers), dims)]
     inputs = [from_local(shard(np.zeros((batch, width), np.float32), batch_dim), batch_dim) for _ in "xy"]
     x_view, y_view = (tensor.to_local().numpy() for tensor in inputs)
 
@@ -218,9 +212,7 @@ def with_dtensor(batch, width, layers, parallel):
         loss = loss_of(weights, *inputs, tanh)
         gradients = torch.autograd.grad(loss, weights)
         with torch.no_grad():
-            summed = [
-                g.redistribute(placements=w.placements, async_op=True) for g, w in zip(gradients, weights)
-            ]
+            summed = [g.redistribute(placements=w.placements, async_op=True) for g, w in zip(gradients, weights)]
             torch._foreach_add_(weights, summed, alpha=-RATE)
             return loss.full_tensor().item()
 

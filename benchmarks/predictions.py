@@ -3,8 +3,8 @@
     python -m benchmarks predictions
 
 Calibration runs first, as a job of its own. A second job then profiles plans that take a freshly written tensor
-through one collective. Most of their sizes, and all their shapes, are not among those that calibration used. The
-error of a case is |predicted - measured| / measured, and the target is a median of at most 30%.
+through one collective, and read the result. Calibration used 2 of the 6 sizes, and other shapes but for the
+smallest. The error of a case is |predicted - measured| / measured, and the target is a median of at most 30%.
 """
 
 import subprocess

@@ -164,11 +164,12 @@ class Executable:
         self._require_runnable()
 
         def run(calls: list[Thunk]) -> None:
-            if inputs:
-                self._feed(inputs)
             plain, self._calls = self._calls, calls
             try:
-                self.run()
+                if inputs:
+                    self(**inputs)
+                else:
+                    self.run()
             finally:
                 self._calls = plain
 

@@ -54,9 +54,7 @@ class Launcher:
         if self.ranks == 1:
             return python
         # The peers have no MPI: mpirun only starts their processes.
-        mpirun = shutil.which(
-            "mpirun", path=programs(self.environment if self.environment != "peers" else None)
-        )
+        mpirun = shutil.which("mpirun", path=programs(self.environment if self.environment != "peers" else None))
         return [mpirun or "mpirun", *self.flags, "-n", str(self.ranks), *python]
 
     def process_variables(self):
@@ -68,9 +66,7 @@ class Launcher:
 
 
 MPICH = Launcher("mpich", flags=("-bind-to", "core"), variables=ONE_THREAD)
-OPENMPI = Launcher(
-    "openmpi", "openmpi", flags=("--allow-run-as-root", "--bind-to", "core"), variables=ONE_THREAD
-)
+OPENMPI = Launcher("openmpi", "openmpi", flags=("--allow-run-as-root", "--bind-to", "core"), variables=ONE_THREAD)
 BOTH_MPIS = (MPICH, OPENMPI)
 EVERY_MPI = (*BOTH_MPIS, MPICH.funneled(), OPENMPI.funneled())
 GLOO = Launcher("gloo", "peers", variables=ONE_THREAD | {"GLOO_SOCKET_IFNAME": "lo"})

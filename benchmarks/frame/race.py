@@ -35,9 +35,7 @@ class Entry:
 
     def prepare(self, arguments):
         contestant = self.form.contestant
-        if ranks := self.ask(
-            "prepare", contestant.prepare, arguments | contestant.variants[self.form.variant]
-        ):
+        if ranks := self.ask("prepare", contestant.prepare, arguments | contestant.variants[self.form.variant]):
             self.facts = {name: max(facts[name] for facts in ranks) for name in ranks[0]}
 
     def round(self, duration, record):

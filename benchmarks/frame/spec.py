@@ -53,9 +53,7 @@ class Benchmark:
     limits: dict[str, float] = field(default_factory=dict)  # the most that each of boxing's facts may be
 
     def forms(self):
-        return [
-            Form(c, launcher, v) for c in self.contestants for launcher in c.launchers for v in c.variants
-        ]
+        return [Form(c, launcher, v) for c in self.contestants for launcher in c.launchers for v in c.variants]
 
 
 @lru_cache(maxsize=8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,7 +17,7 @@ from boxing.compiler import compile
 from boxing.errors import ArgumentError, RunError
 from boxing.files import read_bytes
 from boxing.graph import Graph
-from boxing.layouts import B, Mesh, P, S
+from boxing.layouts import B, Mesh, P, Placement, S
 from boxing.runtime.machine import Hosts
 from boxing.runtime.team import Team, team_of
 from boxing.schedule.costs import Topology
@@ -25,7 +26,7 @@ from boxing.wording import counted, duration, size, table
 SMALLEST = 4 << 10
 ROUNDS = 3
 """The sizes are gone through several times, so that a busy spell spoils no one of them."""
-CHANGES = {
+CHANGES: dict[str, tuple[Placement, Placement]] = {
     "all_reduce": (P(), B),
     "reduce_scatter": (P(), S(0)),
     "all_gather": (S(0), B),
@@ -93,7 +94,8 @@ def _timings(team: Team, ranks: tuple[int, ...], kinds: list[str], sizes: list[i
 
 def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Timing:
     """One collective of a tensor that has just been written, and is then read, as in a real plan."""
-    shape = mesh.size, mesh.size, max(nbytes // 4 // mesh.size**2, 1)
+    # A square matrix, so that an all_to_all packs its columns as it must in most plans.
+    shape = (max(math.isqrt(nbytes // 4) // mesh.size, 1) * mesh.size,) * 2
     before, after = map(mesh.layout, CHANGES[kind])
     graph = Graph()
     graph.output("y", graph.input("x", shape, "float32", before), after)

@@ -85,7 +85,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
             "busiest": transfer.busiest,
             "idle": idle[step_at[transfer.node]],
             "unfused": transfer.op.unfused,
-            "members": sorted(members, key=lambda member: -member["bytes"]),  # type: ignore[operator]
+            "members": sorted(members, key=lambda member: -member["bytes"]),
         }
 
     return {
