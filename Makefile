@@ -28,7 +28,7 @@ bench: $(READY)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e ".[mpich,sparse,dev]"
+	$(BIN)/python -m pip install -q -e ".[mpich,fast,sparse,llama,dev]"
 	touch $@
 
 $(OPENMPI)/.ready: setup.cfg
