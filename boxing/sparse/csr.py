@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def _transposed_product(packets: Operand, rows: Rows, dense: Tensor) -> Tensor:
 class CSR(RaggedInput):
     """A sparse matrix. `g.csr_input` makes one."""
 
-    _USES = "x @ w, x.T @ r (also for r @ x) or bx.mean_stddev(x)"
+    _USES = "x @ w, x.T @ r or bx.mean_stddev(x)"
     ndim = 2
 
     def __init__(self, tape: Tape, rows: Rows) -> None:
@@ -110,13 +110,13 @@ class CSR(RaggedInput):
 class Transposed:
     """`x.T` of a sparse matrix, which can only be multiplied."""
 
-    __array_ufunc__ = None
-
     def __init__(self, matrix: CSR) -> None:
         self.T, self.shape, self.dtype = matrix, matrix.shape[::-1], matrix.dtype
 
     def __matmul__(self, dense: Any) -> Tensor:
         return _transposed_product(self.T._operand, self.T._rows, self.T._factor(dense, self.shape))
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         self.T._refuse()
+
+    __array__ = __array_ufunc__ = __array_function__ = __rmatmul__ = _refuse

@@ -9,24 +9,40 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, LayoutError, ShapeError
-from boxing.ir import Array, DType, Expander, Shard, Value
+from boxing.ir import Array, DType, Expander, Op, Shard, Value
 from boxing.ir.packets import PACKET, words
+from boxing.ir.structure import Input, To
 from boxing.layouts import Layout
 from boxing.recording import Tensor
 from boxing.sparse.formats import INT32, Request, Wire, index_dtype, row_words, rows_in
 from boxing.sparse.inputs import Jagged, loops
 from boxing.sparse.placed import Placed, moved, settled
 from boxing.sparse.routing import Grid, exchange_ids
-from boxing.sparse.row_gradients import RowGradient, Term, by_sender, offsets_of
+from boxing.sparse.row_gradients import RowGradient, RowUpdate, Term, by_sender, needed_for_update, offsets_of
 
 
 @dataclass(frozen=True)
 class _LookUp(Placed):
     grid: Grid = field(repr=False)
 
-    def table_gradient(self, table: Tensor, received: Tensor, payload: Tensor) -> RowGradient:
-        term = Term(self.grid, table.tape.tensor(1, table.dtype), received, payload)
-        return RowGradient(table.value.spec, self.grid.table, (term,))
+    def table_gradient(self, table: Tensor, received: Tensor, payload: Tensor) -> Tensor:
+        grid = self.grid
+        gathered = [moved(each, needed_for_update(grid, each), "row_gradient") for each in (received, payload)]
+        gradient = RowGradient(
+            table.value.spec, grid.table, (Term(grid, table.tape.tensor(1, table.dtype), *gathered),)
+        )
+        return gradient if _is_stored(table) else gradient.to_dense()
+
+
+def _is_stored(table: Tensor) -> bool:
+    """A table that dense ops compute has a dense gradient, since those ops need one."""
+    op: Op = table.op
+    if isinstance(op, To):
+        value = table.value
+        for node in reversed(table.tape.nodes):
+            if value in node.results:
+                op, value = node.op, node.args[0] if isinstance(node.op, To) else value
+    return isinstance(op, Input | RowUpdate)
 
 
 class Pool(_LookUp):
@@ -133,7 +149,7 @@ def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
     most = min(bags.capacity, grid.bags.most_rows * int(max_length))
     shape = *sent.shape[:2], row_words(most, table.shape[1], table.dtype)
     owned = [(table, grid.table), (received, grid.received)]
-    replies = moved(FetchRows.record(owned, shape, PACKET, grid.received, grid), grid.received, grid.sent, "embedding")
+    replies = moved(FetchRows.record(owned, shape, PACKET, grid.received, grid), grid.sent, "embedding")
     operands = [(sent, grid.sent), (replies, grid.sent), *owned]
     padded = bags.shape[0], int(max_length), table.shape[1]
     return RestoreOrder.record(operands, padded, table.dtype, bags.layout, grid)

@@ -27,7 +27,6 @@ def loops(needed_by: str = "a sparse op") -> ModuleType:
 class RaggedInput:
     """Not a tensor: only the ops that are made for it take it."""
 
-    __array_ufunc__ = None
     _USES = ""
 
     def __init__(self, tape: Tape, rows: Rows) -> None:
@@ -54,7 +53,7 @@ class RaggedInput:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(f'input "{self._rows.name}" is not a dense tensor. Use it in {self._USES}.')
 
-    __array__ = __getitem__ = __neg__ = __pow__ = __truediv__ = _refuse
+    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __neg__ = __pow__ = __truediv__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
 
     def __repr__(self) -> str:

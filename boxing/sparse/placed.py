@@ -20,7 +20,7 @@ class Placed(Stage):
     layouts: Strategy = field(repr=False)
     result: Spec = field(repr=False)
 
-    def infer(self, *args: Spec) -> Spec:
+    def infer(self, *args: Spec) -> Spec | Sequence[Spec]:
         return self.result
 
     def strategies(
@@ -46,12 +46,17 @@ class Move(Placed):
     def name(self) -> str:
         return self.call
 
+    def strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        return (Strategy((given[0] or self.layouts.args[0],), self.layouts.results),)
+
     def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value]:
         return [steps.box(args[0], layouts[0])]
 
 
-def moved(tensor: Tensor, source: Layout, target: Layout, call: str) -> Tensor:
-    return Move.record([(tensor, source)], tensor.shape, tensor.dtype, target, call)
+def moved(tensor: Tensor, target: Layout, call: str) -> Tensor:
+    return Move.record([(tensor, target)], tensor.shape, tensor.dtype, target, call)
 
 
 def stacked(mesh: Mesh, *axes: tuple[int, ...]) -> Layout:

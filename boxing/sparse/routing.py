@@ -138,7 +138,7 @@ def exchange_ids(
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
     operands = [each._operand for each in (bags, weights) if each]
     sent = Bucketize.record(operands, shape, PACKET, grid.sent, rows, weight_rows, grid.wire, edges, max_length)
-    received = moved(sent, grid.sent, grid.received, call)
+    received = moved(sent, grid.received, call)
     status = ReadFaults.record([(received, grid.received)], (rows.shards, len(Faults())), np.int64, grid.by_sender)
     table.tape.check(status, BadBags(rows, weight_rows, table.value.label, len(table)), Layout(grid.table.mesh))
     return sent, received

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.ir import Array, Shard, Spec
+from boxing.ir import Array, Shard, Spec, Strategy
 from boxing.ir.packets import PACKET, words
 from boxing.layouts import Layout
-from boxing.recording import Tensor
+from boxing.recording import Tensor, apply_all
 from boxing.sparse.formats import Request, Wire, rows_in
 from boxing.sparse.inputs import loops
 from boxing.sparse.placed import Operand, Placed
 from boxing.sparse.routing import Grid
+
+Formula = Callable[..., Sequence[Any]]
+"""Elementwise: the new values of some tables, from their gradient, their old values and some scalars."""
+
+_BLOCK = 1 << 15
+"""Elements of each table that a formula gets at a time."""
 
 
 class Term(NamedTuple):
@@ -30,8 +36,15 @@ class Term(NamedTuple):
 
     def operands(self) -> list[Operand]:
         grid = self.grid
-        payload = grid.everyone if self.payload.dtype == PACKET else grid.columns
-        return [(self.scale, Layout(grid.table.mesh)), (self.requests, grid.everyone), (self.payload, payload)]
+        return [
+            (self.scale, Layout(grid.table.mesh)),
+            (self.requests, grid.everyone),
+            (self.payload, needed_for_update(grid, self.payload)),
+        ]
+
+
+def needed_for_update(grid: Grid, tensor: Tensor) -> Layout:
+    return grid.everyone if tensor.dtype == PACKET else grid.columns
 
 
 def by_sender(wire: Wire, requests: Array) -> Iterator[tuple[Request, slice]]:
@@ -76,18 +89,71 @@ class _OfTerms(Placed):
                     rows, offsets, weights = np.ascontiguousarray(payload[bags]), offsets_of(request), request.extras
                 yield _Scatter(offsets, request.ids, weights, rows, scale.reshape(1))
 
+    def summed(self, args: Sequence[Array]) -> tuple[Array, Array]:
+        """The rows that the terms touch, and each one's gradient."""
+        scatters = list(self.scatters(args))
+        if not scatters:
+            return np.empty(0, np.int64), np.empty((0, 0))
+        touched, places = np.unique(np.concatenate([scatter.ids for scatter in scatters]), return_inverse=True)
+        sums, places = (
+            np.zeros((len(touched), scatters[0].rows.shape[1]), self.result.dtype),
+            places.astype(touched.dtype),
+        )
+        for scatter, own in zip(scatters, np.split(places, np.cumsum([len(each.ids) for each in scatters]))):
+            loops().scatter_sums(*scatter._replace(ids=own), sums)
+        return touched, sums
 
-class AddRows(_OfTerms):
-    """A table plus terms. In place, it touches only their rows, and none for a term whose scale is 0."""
+    def scales(self, count: int) -> range:
+        """Where the terms' scales are among the `count` arguments."""
+        return range(count - 3 * len(self.wires), count, 3)
+
+
+class RowUpdate(_OfTerms):
+    """Its results are its first arguments, changed only in the rows of those terms whose scale is not 0."""
 
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
 
+    def heir(self, position: int, results: int) -> int | None:
+        return position
+
+
+def _inherit(table: Array, out: Array) -> None:
+    if table.ctypes.data != out.ctypes.data:
+        out[...] = table
+
+
+class AddRows(RowUpdate):
     def kernel(self, shard: Shard, table: Array, *args: Array, out: Array) -> None:
-        if table.ctypes.data != out.ctypes.data:
-            out[...] = table
+        _inherit(table, out)
         for scatter in self.scatters(args):
             loops().scatter_sums(*scatter, out)
+
+
+@dataclass(frozen=True)
+class StepRows(RowUpdate):
+    """An optimiser's formula. The tables are a weight and its state, and the formula's scalars follow them."""
+
+    formula: Formula
+    tables: int
+
+    def infer(self, *args: Spec) -> Sequence[Spec]:
+        return args[: self.tables]
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return range(self.tables)
+
+    def kernel(self, shard: Shard, *args: Array, out: Array | tuple[Array, ...]) -> None:
+        tables, first = out if isinstance(out, tuple) else (out,), self.scales(len(args)).start
+        for old, table in zip(args, tables):
+            _inherit(old, table)
+        touched, sums = self.summed(args[first:])
+        step = max(_BLOCK // tables[0].shape[1], 1)
+        for start in range(0, len(touched), step):
+            rows, gradient = touched[start : start + step], sums[start : start + step]
+            news = self.formula(gradient, *(table.take(rows, 0) for table in tables), *args[self.tables : first])
+            for table, new in zip(tables, news):
+                table[rows] = new
 
 
 class DenseGradient(_OfTerms):
@@ -103,11 +169,7 @@ class AskedDenseGradient(DenseGradient):
 
 class SquaredNorm(_OfTerms):
     def kernel(self, shard: Shard, *args: Array, out: Array) -> None:
-        scatters = list(self.scatters(args))
-        touched = np.unique(np.concatenate([scatter.ids for scatter in scatters] or [np.empty(0, np.int64)]))
-        sums = np.zeros((len(touched), scatters[0].rows.shape[1] if scatters else 0), out.dtype)
-        for scatter in scatters:
-            loops().scatter_sums(*scatter._replace(ids=touched.searchsorted(scatter.ids).astype(touched.dtype)), sums)
+        _, sums = self.summed(args)
         out[...] = np.vecdot(sums, sums).sum(dtype=np.float64)
 
 
@@ -138,10 +200,16 @@ class RowGradient(Tensor):
         pending = Layout(self._layout.mesh, (), [(axis, "sum") for axis in self._layout.split_axes])
         return self._record(SquaredNorm, [], (), pending)
 
+    @property
+    def _operands(self) -> list[Operand]:
+        return [operand for term in self._terms for operand in term.operands()]
+
+    @property
+    def _wires(self) -> tuple[Wire, ...]:
+        return tuple(term.grid.wire for term in self._terms)
+
     def _record(self, op: type[_OfTerms], first: list[Operand], shape: tuple[int, ...], layout: Layout) -> Tensor:
-        operands = first + [operand for term in self._terms for operand in term.operands()]
-        wires = tuple(term.grid.wire for term in self._terms)
-        return op.record(operands, shape, self._spec.dtype, layout, wires, self._spec.shape[1])
+        return op.record(first + self._operands, shape, self._spec.dtype, layout, self._wires, self._spec.shape[1])
 
     def _scaled(self, ufunc: np.ufunc, factor: Any) -> RowGradient:
         terms = tuple(term._replace(scale=ufunc(term.scale, factor).astype(self.dtype)) for term in self._terms)
@@ -166,3 +234,14 @@ class RowGradient(Tensor):
                 if ufunc is np.subtract:
                     return self._plus(-other) if is_first else self._scaled(np.multiply, -1)._plus(other)
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+
+
+def stepped(formula: Formula, gradient: Tensor, tables: Sequence[Tensor], *scalars: Tensor) -> Sequence[Tensor]:
+    """`formula(gradient, *tables, *scalars)`. With a row gradient, the rows that it lacks stay as they are."""
+    if not isinstance(gradient, RowGradient):
+        return formula(gradient, *tables, *scalars)
+    layout, everywhere = gradient._layout, Layout(gradient._layout.mesh)
+    operands = [*((table, layout) for table in tables), *((each, everywhere) for each in scalars), *gradient._operands]
+    layouts = Strategy(tuple(at.fit(tensor.shape) for tensor, at in operands), (layout,) * len(tables))
+    op = StepRows(layouts, gradient._spec, gradient._wires, gradient.shape[1], formula, len(tables))
+    return apply_all(op, *(tensor for tensor, _ in operands))

@@ -102,7 +102,7 @@ def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
     if isinstance(x, CSR):
         rows, whole = x._rows, Layout(x.layout.mesh)
         moments = SparseColumnMoments.record([x._operand], (rows.shards, 2, width + 1), np.float64, rows.by_shard, rows)
-        moments = moved(moments, rows.by_shard, whole, "mean_stddev")
+        moments = moved(moments, whole, "mean_stddev")
         moments.tape.check(moments[:, :, -1], Overflow(rows), whole)
         both = MergeMoments.record([(moments, whole)], (2, width), dtype, whole, rows.cuts, float(ddof))
     elif x.layout is None:
@@ -113,6 +113,6 @@ def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
         whole = Layout(layout.mesh, [split._replace(dim=2) for split in columns])
         own = Layout(layout.mesh, whole.splits + stacked(layout.mesh, axes_splitting(layout, 0)).splits)
         moments = ColumnMoments.record([(x, layout)], (len(cuts) - 1, 2, width), np.float64, own)
-        operands = [(moved(moments, own, whole, "mean_stddev"), whole), (x, layout)]
+        operands = [(moved(moments, whole, "mean_stddev"), whole), (x, layout)]
         both = MergeMoments.record(operands, (2, width), dtype, Layout(layout.mesh, columns), cuts, float(ddof))
     return both[0], both[1]

@@ -14,7 +14,7 @@ from boxing.ir.structure import Assign, Check, Input, Sink, To, Variable
 from boxing.layouts import REDUCTIONS, Layout, Mesh
 from boxing.ops.stages import Stage
 from boxing.sparse.faults import Verdict
-from boxing.sparse.row_gradients import AddRows, DenseGradient
+from boxing.sparse.row_gradients import DenseGradient, RowUpdate
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _refuse_dense(needed: Program) -> None:
         if not dense.isdisjoint(node.args):
             raise GraphError(
                 f"{node.op.name} would build a dense gradient of an embedding table, to update a variable. Update the "
-                "table with table - lr * gradient or bx.optim.SGD, which touch only the rows that were looked up, or "
+                "table with table - lr * gradient or with bx.optim, which touch only the rows that were looked up, or "
                 "pass gradient.to_dense() to pay for every row.",
                 node.source,
             )
@@ -99,13 +99,14 @@ def _guarded(program: Program, nodes: list[Node], checks: list[Node]) -> list[No
         return guarded[-1].results[0]
 
     for node in nodes:
-        if isinstance(node.op, AddRows):
-            args = tuple(chosen(node.source, arg) if at % 3 == 1 else arg for at, arg in enumerate(node.args))
+        if isinstance(node.op, RowUpdate):
+            scales = node.op.scales(len(node.args))
+            args = tuple(chosen(node.source, arg) if at in scales else arg for at, arg in enumerate(node.args))
             node = replace(node, args=args)
         elif isinstance(node.op, Assign):
             start, old = node.args[0], variables[node.op.key]
-            while isinstance(producer[start].op, AddRows | To):
-                start = producer[start].args[0]
+            while isinstance((step := producer[start]).op, RowUpdate | To):
+                start = step.args[step.results.index(start)]
             if start is not old:
                 node = replace(node, args=(chosen(node.source, node.args[0], old),))
         guarded.append(node)

@@ -23,9 +23,9 @@ class Bags:
         self.values: Array = _vector(values, "values")
         if self.lengths.size and self.lengths.dtype.kind not in "iu":
             raise DTypeError(f"the bags' lengths are {self.lengths.dtype}. Give integers.")
-        self.offsets()
+        self._offsets()
 
-    def offsets(self) -> Array:
+    def _offsets(self) -> Array:
         """Where each bag starts, and where the last one stops."""
         offsets = np.zeros(len(self.lengths) + 1, np.int64)
         np.cumsum(self.lengths, dtype=np.int64, out=offsets[1:])
@@ -101,7 +101,7 @@ class GivenBags:
 
     @cached_property
     def _offsets(self) -> Array:
-        return self._bags.offsets()
+        return self._bags._offsets()
 
     def block(self, start: int, stop: int) -> Block:
         offsets = self._offsets[start : stop + 1]
