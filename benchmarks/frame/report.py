@@ -13,7 +13,17 @@ ROW = "{:26} {:14} {:>9} {:>7}  {:21} {:14} {}"
 
 
 def machine():
-    return {"platform": platform.platform(), "cores": os.cpu_count(), "ranks": RANKS, "numpy": np.__version__}
+    from threadpoolctl import threadpool_info
+
+    # OPENBLAS_CORETYPE can halve the speed of every contestant that uses NumPy's matmul.
+    blas = [library.get("architecture") for library in threadpool_info()]
+    return {
+        "platform": platform.platform(),
+        "cores": os.cpu_count(),
+        "ranks": RANKS,
+        "numpy": np.__version__,
+        "blas": blas,
+    }
 
 
 def summarise(entries):
