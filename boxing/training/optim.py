@@ -17,7 +17,7 @@ from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import Input, To, Variable
 from boxing.layouts import Layout, Mesh
 from boxing.recording import Tape, Tensor
-from boxing.sparse.row_gradients import RowGradient
+from boxing.sparse.row_gradients import RowGradient, stepped
 from boxing.training.sharding import as_early_as_possible, pin, scattered, scattered_variable
 
 __all__ = ["SGD", "AdamW"]
@@ -202,16 +202,23 @@ class SGD(_Optimizer):
             raise ArgumentError("nesterov=True needs momentum. Give one, such as momentum=0.9.")
 
     def _rule(self, graph: Graph, rate: Tensor, step: Tensor) -> Rule:
-        momentum = float(self.momentum)
+        momentum, nesterov = float(self.momentum), self.nesterov
 
         def update(weight: Tensor, gradient: Tensor, decay: float, state: State) -> Tensor:
-            if decay:
-                gradient = gradient + decay * weight
-            if momentum:
-                held = state("momentum")
-                velocity = graph.assign(held, momentum * held + gradient)
-                gradient = gradient + momentum * velocity if self.nesterov else velocity
-            return weight - rate.astype(weight.dtype) * gradient
+            def sgd(gradient: Any, weight: Any, *rest: Any) -> list[Any]:
+                *velocity, size = rest
+                if decay:
+                    gradient = gradient + decay * weight
+                if momentum:
+                    velocity = [momentum * velocity[0] + gradient]
+                    gradient = gradient + momentum * velocity[0] if nesterov else velocity[0]
+                return [weight - size * gradient, *velocity]
+
+            held, size = [state("momentum")] if momentum else [], rate.astype(weight.dtype)
+            new, *velocity = stepped(sgd, gradient, [weight, *held], size)
+            for variable, value in zip(held, velocity):
+                graph.assign(variable, value)
+            return new
 
         return update
 
@@ -242,11 +249,17 @@ class AdamW(_Optimizer):
         def update(weight: Tensor, gradient: Tensor, decay: float, state: State) -> Tensor:
             if (key := (weight.dtype, decay)) not in scalars:
                 scalars[key] = [each.astype(weight.dtype) for each in (stride, floor, 1 - rate * decay)]
-            size, eps, kept = scalars[key]
-            m, v = state("m"), state("v")
-            m = graph.assign(m, first * m + (1 - first) * gradient)
-            v = graph.assign(v, second * v + (1 - second) * (gradient * gradient))
-            return (kept * weight if decay else weight) - size * (m / (eps + np.sqrt(v)))
+
+            def adamw(gradient: Any, weight: Any, m: Any, v: Any, size: Any, eps: Any, kept: Any) -> list[Any]:
+                m = first * m + (1 - first) * gradient
+                v = second * v + (1 - second) * (gradient * gradient)
+                return [(kept * weight if decay else weight) - size * (m / (eps + np.sqrt(v))), m, v]
+
+            held = [state("m"), state("v")]
+            new, *moments = stepped(adamw, gradient, [weight, *held], *scalars[key])
+            for variable, value in zip(held, moments):
+                graph.assign(variable, value)
+            return new
 
         return update
 
