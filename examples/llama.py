@@ -13,18 +13,20 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from llm.config import DEFAULT_MODEL, LLAMA_70B, model_folder, read_config
+from llm.config import DEFAULT_MODEL, LLAMA_70B, model_folder, read_config, read_tokenizer
 from llm.finetuning import Trainer, record_training
 from llm.generation import Generator
 from llm.model import STRATEGIES, make_strategy
 
 import boxing as bx
 
+AXES = "data", "model"
+
 
 def generate(options):
     folder, config, tokenizer, strategy = open_model(options)
     prompt = tokenizer.encode(options.prompt, add_special_tokens=False).ids
-    ids = Generator(config, strategy, folder, len(prompt), options.tokens).continuation(prompt)
+    ids = Generator(config, strategy, options.checkpoint or folder, len(prompt), options.tokens).continuation(prompt)
     if bx.rank() == 0:
         print(tokenizer.decode(ids))
 
@@ -47,8 +49,6 @@ def train(options):
     with tqdm(initial=first, total=max(options.steps, first), unit="step", disable=bx.rank() != 0) as bar:
         for step in range(first + 1, options.steps + 1):
             loss = trainer.step(options.lr * min(1, step / options.warmup))
-            if not math.isfinite(loss):
-                raise ValueError(f"the loss of step {step} is {loss}, so it was not saved. Try a smaller --lr.")
             bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
             bar.update()
             if step % options.save_every == 0 or step == options.steps:
@@ -65,22 +65,18 @@ def plan(options):
     compiled = bx.compile(graph, memory_limit=limit)
     count = sum(math.prod(shape) for shape, _ in config.weights().values())
     print(f"An AdamW step of {count / 1e9:.1f} billion parameters, on {options.batch} x {options.length} tokens")
+    print(f"The weights and their optimiser state, in float32, take {3 * 4 * count / 2**30:,.0f} GiB in all")
     print(compiled)
 
 
 def open_model(options):
-    from tokenizers import Tokenizer
-
+    ranks = bx.world_size()
+    if options.mesh and (needed := len(options.mesh.ranks)) != ranks:
+        raise ValueError(f"--mesh has {needed} ranks, but the job has {ranks}. Launch it with mpirun -n {needed}.")
     folder = model_folder(options.model, progress=bx.rank() == 0)
     config = read_config(folder)
-    try:
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    except Exception as error:  # it raises nothing narrower
-        raise ValueError(f"{folder / 'tokenizer.json'} can't be read: {error}") from None
-    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 needs this, and transformers pins an older one
-        tokenizer = tokenizer.compile()
-    mesh = options.mesh or default_mesh(options.strategy, bx.world_size(), config)
-    return folder, config, tokenizer, make_strategy(options.strategy, mesh, config)
+    mesh = options.mesh or default_mesh(options.strategy, ranks, config)
+    return folder, config, read_tokenizer(folder), make_strategy(options.strategy, mesh, config)
 
 
 def default_mesh(strategy, ranks, config):
@@ -100,17 +96,24 @@ def read_text(path, encoding):
 
 
 def mesh_argument(text):
-    try:
-        sizes = {name.strip(): int(size) for name, size in (part.split("=") for part in text.split(","))}
-        return bx.Mesh(**sizes)
-    except (ValueError, TypeError):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a mesh, such as data=2,model=2") from None
+    """An axis that is left out has size 1."""
+    pairs = [[side.strip() for side in part.partition("=")[::2]] for part in text.split(",")]
+    sizes = {name: positive(size) for name, size in pairs if name in AXES}
+    if len(sizes) < len(pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a mesh. Name data, model or both, as in data=2,model=2")
+    return bx.Mesh(**sizes, **{name: 1 for name in AXES if name not in sizes})
 
 
 def positive(text):
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
     return int(text)
+
+
+def rate(text):
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1")
+    return float(text)
 
 
 def argument_parser():
@@ -134,6 +137,7 @@ def argument_parser():
     option = command(generate, "tensor", "print the greedy continuation of a prompt")
     option("--prompt", None, "plain text; no chat template is applied", required=True)
     option("--tokens", 16, "the most tokens to add", type=positive)
+    option("--checkpoint", None, "a file that train saved, to use in place of the model's weights", type=Path)
 
     option = command(train, "fsdp", "fine-tune on a text file")
     option("--text", None, "the text file", type=Path, required=True)
@@ -143,7 +147,7 @@ def argument_parser():
     option("--save-every", 50, "steps between checkpoints", type=positive)
     option("--batch", 4, "windows of text in a step", type=positive)
     option("--length", 64, "tokens in a window", type=positive)
-    option("--lr", 1e-4, "the learning rate", type=float)
+    option("--lr", 1e-4, "the learning rate", type=rate)
     option("--warmup", 10, "steps over which the learning rate rises", type=positive)
 
     option = command(plan, "2d", "print the plan of a Llama-70B training step on 256 ranks, with no MPI or weights")

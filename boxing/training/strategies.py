@@ -91,7 +91,7 @@ class Strategy:
         preset = _PRESETS[_one_of(name, _PRESETS, "strategy")]
         missing = [axis_of[role] for role in preset.needs if axis_of[role] not in self.mesh.names]
         strange = [axis for axis in self.mesh.names if axis not in axis_of.values()]
-        if missing or (strange and preset.rules):
+        if missing or strange:
             fault = f"has no axis {missing[0]!r}" if missing else f"has an axis {strange[0]!r}, which it doesn't know"
             raise LayoutError(
                 f'the strategy "{name}" uses the mesh axes {" and ".join(axis_of.values())}, but {self.mesh!r} '

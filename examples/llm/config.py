@@ -73,25 +73,60 @@ def read_config(folder):
         raise ValueError(f"{path} can't be used: {error}") from None
 
 
+def read_tokenizer(folder):
+    from tokenizers import Tokenizer
+
+    path = Path(folder, "tokenizer.json")
+    try:
+        # A tokenizer may be saved with these set, and would then cut or pad the text without a word.
+        settings = json.loads(path.read_bytes()) | {"truncation": None, "padding": None}
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise ValueError(f"{path} can't be read: {error}") from None
+    # tokenizers 1.0 encodes only once compiled, and transformers pins an older one.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def _config_from(given):
-    rope = given.get("rope_parameters") or given.get("rope_scaling") or {}
-    given = given | {"rope_type": rope.get("rope_type", rope.get("type", "default"))}
+    if not isinstance(given, dict):
+        raise ValueError("it is not a JSON object.")
+    rope = _setting(given, "rope_parameters", dict, {}) or _setting(given, "rope_scaling", dict, {})
+    given = given | rope | {"rope_type": rope.get("rope_type", rope.get("type", "default"))}
     plain = {"model_type": "llama", "hidden_act": "silu", "rope_type": "default"}
     for key, value in (plain | {"attention_bias": False, "mlp_bias": False}).items():
         if given.get(key, value) != value:
             raise ValueError(f"its {key} is {given[key]!r}, and this example has only {value!r}.")
-    heads, stop = given["num_attention_heads"], given.get("eos_token_id")
-    return Config(
-        vocab=given["vocab_size"],
-        embed=given["hidden_size"],
-        mlp=given["intermediate_size"],
-        layers=given["num_hidden_layers"],
+    embed, heads = _setting(given, "hidden_size", int), _setting(given, "num_attention_heads", int)
+    stop = given.get("eos_token_id")
+    config = Config(
+        vocab=_setting(given, "vocab_size", int),
+        embed=embed,
+        mlp=_setting(given, "intermediate_size", int),
+        layers=_setting(given, "num_hidden_layers", int),
         heads=heads,
-        kv_heads=given.get("num_key_value_heads") or heads,
-        head_size=given.get("head_dim") or given["hidden_size"] // heads,
-        context=given["max_position_embeddings"],
-        rope_theta=rope.get("rope_theta") or given.get("rope_theta", 10000.0),
-        norm_eps=given["rms_norm_eps"],
-        tied=given.get("tie_word_embeddings", False),
-        stop_ids=(stop,) if isinstance(stop, int) else tuple(stop or ()),
+        kv_heads=_setting(given, "num_key_value_heads", int, heads),
+        head_size=_setting(given, "head_dim", int, embed // heads),
+        context=_setting(given, "max_position_embeddings", int),
+        rope_theta=_setting(given, "rope_theta", float, 10000.0),
+        norm_eps=_setting(given, "rms_norm_eps", float),
+        tied=_setting(given, "tie_word_embeddings", bool, False),
+        stop_ids=tuple(stop) if isinstance(stop, list) else () if stop is None else (stop,),
     )
+    if not all(type(each) is int for each in config.stop_ids):
+        raise ValueError(f"its eos_token_id is {stop!r}. Give a token id, or a list of them.")
+    if heads % config.kv_heads or config.head_size % 2:
+        raise ValueError("its num_key_value_heads must divide num_attention_heads, and head_dim must be even.")
+    return config
+
+
+_WANTED = {int: "a whole number above 0", float: "a number above 0", bool: "true or false", dict: "an object"}
+
+
+def _setting(given, key, kind, default=None):
+    value = default if given.get(key) is None else given[key]
+    if value is None:
+        raise KeyError(key)
+    suits = type(value) is kind or (kind, type(value)) == (float, int)
+    if not suits or (kind in (int, float) and not value > 0):
+        raise ValueError(f"its {key} is {json.dumps(value)}. Give {_WANTED[kind]}.")
+    return value

@@ -38,7 +38,12 @@ class Trainer:
         bx.load_checkpoint(weights, self.exe, names=self.config.weights())
 
     def resume_from(self, checkpoint):
-        bx.load_checkpoint(checkpoint, self.exe)
+        try:
+            bx.load_checkpoint(checkpoint, self.exe)
+        except LookupError:
+            raise ValueError(
+                f"{checkpoint} is not a training run of this model, so it was left alone. Name another --checkpoint."
+            ) from None
 
     @property
     def steps_done(self):
@@ -47,4 +52,11 @@ class Trainer:
     def step(self, lr):
         """Train on the next batch, and return its loss."""
         rows = self.windows[np.random.default_rng(self.steps_done).integers(len(self.windows), size=self.batch)]
-        return float(self.exe(tokens=rows[:, :-1], targets=rows[:, 1:], lr=lr)["loss"])
+        results = self.exe(tokens=rows[:, :-1], targets=rows[:, 1:], lr=lr)
+        loss, norm = float(results["loss"]), float(results["gradient_norm"])
+        if not np.isfinite([loss, norm]).all():
+            raise ValueError(
+                f"step {self.steps_done} has a loss of {loss:.4g} and a gradient norm of {norm:.4g}, so it was not "
+                "saved. Try a smaller --lr."
+            )
+        return loss

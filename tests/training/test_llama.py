@@ -11,7 +11,7 @@ import safetensors.numpy
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import boxing as bx
-from examples.llm.config import read_config
+from examples.llm.config import read_config, read_tokenizer
 from examples.llm.finetuning import Trainer
 from examples.llm.generation import Generator
 from examples.llm.model import Llama, make_strategy
@@ -132,7 +132,8 @@ def test_a_run_resumed_under_each_strategy_in_turn_continues_the_same_loss_curve
 
 def test_the_command_generates_under_mpi(model):
     folder, _, weights = model
-    done = mpirun(3, SCRIPT, "generate", "--model", folder, "--prompt", "w3 w1 w4", "--tokens", "5")
+    only_model = "--strategy", "2d", "--mesh", "model=3"
+    done = mpirun(3, SCRIPT, "generate", "--model", folder, "--prompt", "w3 w1 w4", "--tokens", "5", *only_model)
     assert done.stdout == words(tiny.greedy(weights, [3, 1, 4], 5)) + "\n"
 
 
@@ -149,6 +150,10 @@ def test_the_command_trains_with_one_bar_and_resumes_on_another_mesh(model, tmp_
     losses = [unbroken.step(0.01 * min(1, step / 4)) for step in range(1, 6)]
     assert "is at step 5" in second.stdout
     assert float(second.stdout.split()[-1]) == pytest.approx(losses[-1], abs=2e-4)
+    tuned = tiny.greedy(safetensors.numpy.load_file(path), [3, 1], 4)
+    assert tuned != tiny.greedy(model[2], [3, 1], 4)
+    done = script("generate", "--model", folder, "--checkpoint", path, "--prompt", "w3 w1", "--tokens", 4)
+    assert done.stdout == words(tuned) + "\n", done.stderr
 
 
 def test_the_command_plans_256_ranks_with_no_weights():
@@ -157,19 +162,64 @@ def test_the_command_plans_256_ranks_with_no_weights():
 
 
 @pytest.mark.parametrize(
-    "content, cause", [("w1 w2".encode("utf-16"), "--encoding"), (b"w1 w2", "longer text")], ids=["utf-16", "short"]
+    "encoding, options, cause",
+    [
+        ("utf-16", [], "--encoding"),
+        ("utf-8", [], "longer text"),
+        ("utf-8", ["--lr", "nan"], "between 0 and 1"),
+        ("utf-8", ["--strategy", "none", "--mesh", "dta=1"], "Name data, model or both"),
+        ("utf-8", ["--mesh", "data=2,data=1"], "Name data, model or both"),
+        ("utf-8", ["--mesh", "data=2"], "mpirun -n 2"),
+    ],
 )
-def test_the_command_says_why_a_text_is_no_use(model, tmp_path, content, cause):
-    (text := tmp_path / "text.txt").write_bytes(content)
-    done = script("train", "--model", model[0], "--text", text, "--checkpoint", tmp_path / "run.safetensors")
-    assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
+def test_the_command_says_why_it_cannot_train(model, tmp_path, encoding, options, cause):
+    (text := tmp_path / "text.txt").write_text("w1 w2", encoding)
+    done = script("train", "--model", model[0], "--text", text, "--checkpoint", tmp_path / "run.safetensors", *options)
+    assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("change", [{"rope_scaling": {"rope_type": "llama3"}}, {"attention_bias": True}], ids=str)
-def test_a_model_that_would_be_computed_wrongly_is_refused(tmp_path, change):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_training_stops_at_a_file_that_is_no_run_and_at_a_step_that_is_not_finite(model):
+    folder, config, _ = model
+    trainer = Trainer(config, strategy_for(config, "none", 1, 1), tiny.TEXT_IDS, 2, 7, "simulate")
+    with pytest.raises(ValueError, match="another --checkpoint"):
+        trainer.resume_from(folder / "model.safetensors")
+    trainer.start_from(folder)
+    trainer.exe.variables["model.norm.weight"] = np.full(config.embed, 1e25, "float32")
+    with pytest.raises(ValueError, match="gradient norm of inf"):
+        trainer.step(0.01)
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"rope_scaling": {"rope_type": "llama3"}}, "this example has only"),
+        ({"attention_bias": True}, "this example has only"),
+        ({"tie_word_embeddings": "false"}, "true or false"),
+        ({"num_attention_heads": 0}, "above 0"),
+        ({"hidden_size": None}, "no 'hidden_size'"),
+        ({"eos_token_id": "2"}, "a token id"),
+        ({"num_key_value_heads": 4}, "must divide"),
+    ],
+    ids=str,
+)
+def test_a_model_that_would_be_computed_wrongly_is_refused(tmp_path, change, cause):
     (tmp_path / "config.json").write_text(json.dumps(tiny.SETTINGS | change))
-    with pytest.raises(ValueError, match="this example has only"):
+    with pytest.raises(ValueError, match=cause):
         read_config(tmp_path)
+
+
+def test_rope_theta_is_found_where_either_version_of_transformers_puts_it(tmp_path):
+    for change in {"rope_theta": 7}, {"rope_theta": None, "rope_parameters": {"rope_theta": 7, "rope_type": "default"}}:
+        (tmp_path / "config.json").write_text(json.dumps(tiny.SETTINGS | change))
+        assert read_config(tmp_path).rope_theta == 7
+
+
+def test_a_tokenizer_that_was_saved_with_truncation_reads_the_whole_text(model, tmp_path):
+    settings = json.loads((model[0] / "tokenizer.json").read_text())
+    settings["truncation"] = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
+    assert read_tokenizer(tmp_path).encode(words(range(9))).ids == list(range(9))
 
 
 @pytest.mark.skipif("BOXING_CASES" not in os.environ, reason="BOXING_CASES names no folder with llama.json")

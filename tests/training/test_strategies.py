@@ -64,6 +64,7 @@ def test_blocks_keep_whole_heads_together(ranks, sizes):
         (lambda: bx.Strategy({"batch": "dat"}, MESH), "no axis 'dat'"),
         (lambda: bx.Strategy("2d", bx.Mesh(data=4)), "no axis 'model'"),
         (lambda: bx.Strategy("tensor", bx.Mesh(dta=2, model=2)), "an axis 'dta'"),
+        (lambda: bx.Strategy("none", bx.Mesh(dta=2)), "an axis 'dta'"),
         (lambda: bx.Strategy("tensor", MESH, blocks={"heads": 3}).layout((8,), "heads"), "not 3 equal blocks"),
         (lambda: bx.Strategy("2d", MESH).weight(bx.Graph(), "w", (2,), float, ["mlp"]), r"strategy\.graph\(\)"),
     ],
