@@ -19,7 +19,7 @@ try:
 except ModuleNotFoundError:
     sys.exit('This example needs the [sparse] extra: run pip install ".[sparse]" in the boxing checkout.')
 
-MAX_FEATURES = 2**26
+MAX_FEATURES = 2**24
 
 
 def read_sample(line):
@@ -102,7 +102,9 @@ def loss_plan(matrix, rows, scores):
     return bx.compile(graph)
 
 
-def fit(matrix, labels, mesh, *, c=1.0, l1_ratio=0.0, standardize=True, intercept=True, ddof=1, transport="auto"):
+def fit(
+    matrix, labels, mesh, *, c=1.0, l1_ratio=0.0, standardize=True, intercept=True, ddof=1, steps=1000, transport="auto"
+):
     """Minimise c * loss + the penalty on the standardised weights. Every rank runs the same L-BFGS."""
     classes, width, rows = np.unique(labels), matrix.shape[1], mesh.layout(bx.S(0))
     if not 2 <= len(classes) <= max(len(labels) // 2, 2):
@@ -138,7 +140,7 @@ def fit(matrix, labels, mesh, *, c=1.0, l1_ratio=0.0, standardize=True, intercep
     plans["Each evaluation"] = loss_plan(matrix, rows, scores)
     with plans["Each evaluation"].load(transport=transport) as evaluate:
         evaluate.bind(x=matrix, y=y)
-        options = {"gtol": 1e-8, "ftol": 1e-14, "maxiter": 1000}
+        options = {"gtol": 1e-8, "ftol": 1e-14, "maxiter": steps}
         found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     _, w, b = unpack(found.x)
     return {"classes": classes, "coef": w.T, "intercept": b}, found, plans
@@ -155,16 +157,17 @@ def main():
     parser.add_argument("-C", type=float, default=1.0, help="the inverse of the penalty's strength (default 1)")
     parser.add_argument("--l1-ratio", type=float, default=0.0, help="from 0 for L2 (the default) to 1 for L1")
     parser.add_argument("--ddof", type=int, default=1, choices=(0, 1), help="1 as cuML (default), 0 as StandardScaler")
+    parser.add_argument("--steps", type=int, default=1000, help="the most L-BFGS iterations (default 1000)")
     parser.add_argument("--no-standardize", dest="standardize", action="store_false")
     parser.add_argument("--no-intercept", dest="intercept", action="store_false")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the classes, coef and intercept as JSON")
     arguments = parser.parse_args()
-    if not (arguments.C > 0 and 0 <= arguments.l1_ratio <= 1):
-        parser.error("-C must be above 0, and --l1-ratio from 0 to 1")
+    if not (arguments.C > 0 and 0 <= arguments.l1_ratio <= 1 and arguments.steps > 0):
+        parser.error("-C and --steps must be above 0, and --l1-ratio from 0 to 1")
 
     try:
         matrix, labels = read_svmlight(arguments.file)
-        options = {name: getattr(arguments, name) for name in ("l1_ratio", "standardize", "intercept", "ddof")}
+        options = {name: getattr(arguments, name) for name in ("l1_ratio", "standardize", "intercept", "ddof", "steps")}
         model, found, plans = fit(matrix, labels, bx.Mesh(rows=bx.world_size()), c=arguments.C, **options)
         if bx.rank() == 0:
             report(matrix, labels, model, found, plans)

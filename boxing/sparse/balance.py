@@ -10,6 +10,7 @@ import numpy as np
 from boxing.errors import ArgumentError, LimitError
 from boxing.ir import Array
 from boxing.layouts.layout import MAX_RANKS
+from boxing.sparse.values import flat_numbers
 
 _HALVINGS = 60
 
@@ -19,8 +20,8 @@ def balanced_sizes(histogram: Any, parts: int) -> list[int]:
 
     `histogram[i]` is how often id i occurs, as from `np.bincount(ids, minlength=rows)`.
     """
-    counts = np.asarray(histogram)
-    if counts.ndim != 1 or counts.dtype.kind not in "biuf" or not (np.isfinite(counts) & (counts >= 0)).all():
+    counts = flat_numbers(histogram)
+    if counts is None or not (np.isfinite(counts) & (counts >= 0)).all():
         raise ArgumentError("the histogram must be a flat array of counts, finite and 0 or more. Use np.bincount(ids).")
     if not isinstance(parts, int | np.integer) or parts < 1:
         raise ArgumentError(f"parts is {parts!r}. Give the number of ranks that split the table, 1 or more.")

@@ -51,12 +51,16 @@ class Bags:
         return f"Bags({len(self.lengths)} bags of {len(self.values)} {self.dtype} values)"
 
 
-def _vector(value: Any, what: str) -> Array:
+def flat_numbers(value: Any) -> Array | None:
     try:
         array = np.asarray(value)
     except ValueError:
-        array = np.empty((0, 0))
-    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        return None
+    return array if array.ndim == 1 and array.dtype.kind in "biuf" and not np.ma.is_masked(value) else None
+
+
+def _vector(value: Any, what: str) -> Array:
+    if (array := flat_numbers(value)) is None:
         raise ShapeError(f"the bags' {what} are not a flat array of numbers. Give one, or pass a list of lists.")
     return array
 
@@ -112,6 +116,8 @@ def _from_lists(value: Any, dtype: DType, what: str) -> Bags:
     remedy = "Pass a list with a list for each bag, or bx.sparse.Bags(lengths, values)."
     if isinstance(value, str | bytes) or not (isinstance(value, Sequence | np.ndarray) and np.iterable(value)):
         raise DTypeError(f"{what} is a {type(value).__name__}. {remedy}")
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError(f"{what} is a masked array, whose mask would be lost. {remedy}")
     if isinstance(value, np.ndarray) and value.ndim == 2:
         return Bags(np.full(len(value), value.shape[1]), value.ravel())
     try:
@@ -145,6 +151,8 @@ class GivenMatrix:
         # scipy trusts these arrays, and its loops would write out of bounds.
         if self._value.format == "csc":
             self._require_wellformed(self._value.indptr, self._value.indices, self._value.data, self.shape[0])
+        elif self._value.format == "coo":
+            self._require_within(self._value.row, self.shape[0])
         return self._value.tocsr()
 
     def block(self, start: int, stop: int) -> Block:
@@ -161,10 +169,12 @@ class GivenMatrix:
         return Block(rows.indptr, rows.data, rows.indices)
 
     def _require_wellformed(self, offsets: Array, indices: Array, data: Array, length: int) -> None:
-        used = indices[offsets[0] : offsets[-1]]
         if (np.diff(offsets, prepend=0, append=min(len(indices), len(data))) < 0).any():
             raise ArgumentError(f"{self._what} is malformed: its indptr doesn't rise within its data. Build it again.")
-        if used.size and not 0 <= used.min() <= used.max() < length:
+        self._require_within(indices[offsets[0] : offsets[-1]], length)
+
+    def _require_within(self, indices: Array, length: int) -> None:
+        if indices.size and not 0 <= indices.min() <= indices.max() < length:
             raise ArgumentError(f"{self._what} is malformed: it has an index outside {self.shape}. Build it again.")
 
 
