@@ -19,6 +19,7 @@ from boxing.ops.views import BroadcastTo
 from boxing.passes.fuse_updates import fuse_updates
 from boxing.passes.halos import exchange_only_halos
 from boxing.passes.kernel_groups import Group, find_groups
+from boxing.passes.tile_products import tile_products
 
 BLOCK_BYTES = 1 << 18
 """Of one value in one block. Several must fit the second-level cache."""
@@ -29,8 +30,11 @@ WORTH_ELEMENTS = 1 << 16
 
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
-    """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone."""
-    with_halos = exchange_only_halos(program)
+    """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone.
+
+    It leaves products alone too, since whether tiles are used depends on the hosts.
+    """
+    with_halos = exchange_only_halos(program if reproducible else tile_products(program))
     program = _read_through_broadcasts(with_halos)
     groups = _worthwhile(find_groups(program, with_reductions=not reproducible))
     if not groups:

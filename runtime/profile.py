@@ -14,6 +14,7 @@ import numpy as np
 from boxing.errors import ArgumentError, RunError, short_line
 from boxing.files import write_text
 from boxing.ir import Array, Node, Program
+from boxing.kernels.naming import step_name
 from boxing.runtime.binding import Bound, Thunk
 from boxing.runtime.machine import Machine, ranks_of
 from boxing.runtime.team import Team
@@ -176,4 +177,5 @@ def _steps(nodes: list[Node], topology: Topology, records: dict[int, _Record]) -
             continue
         collectives += isinstance(node.op, Collective)
         number = collectives if isinstance(node.op, Collective) else None
-        yield MeasuredStep(node.op.name, node.source, number, slowest_rank_seconds(node, topology), seconds, waiting)
+        predicted = slowest_rank_seconds(node, topology)
+        yield MeasuredStep(step_name(node.op), node.source, number, predicted, seconds, waiting)

@@ -33,15 +33,16 @@ def _suffix(dtype: DType) -> str:
 
 
 class Function(Code):
-    """A function of one argument: a table of addresses."""
+    """By default, a function of one argument: a table of addresses."""
 
-    def __init__(self) -> None:
+    def __init__(self, parameters: str = "ptr %table") -> None:
         super().__init__()
+        self._parameters = parameters
         self._variables: list[str] = []
 
     def text(self) -> str:
         body = [*self._variables, *self.lines, "ret void"]
-        return "\n".join([*self.declarations, "define void @kernel(ptr %table) nounwind {", *body, "}"])
+        return "\n".join([*self.declarations, f"define void @kernel({self._parameters}) nounwind {{", *body, "}"])
 
     def address(self, index: int) -> str:
         return self.value(f"load ptr, ptr {self.value(f'getelementptr ptr, ptr %table, i64 {index}')}")
@@ -64,7 +65,7 @@ class Function(Code):
         return variable
 
     @contextmanager
-    def loop(self, stop: int, step: int = 1) -> Iterator[str]:
+    def loop(self, stop: int | str, step: int | str = 1) -> Iterator[str]:
         """Over `range(0, stop, step)`, which is not empty."""
         counter, label = self.variable("i64"), f"loop{len(self.lines)}"
         self.set(counter, "i64 0")
@@ -88,24 +89,31 @@ class Function(Code):
         lanes = ", ".join(f"i1 {int(lane < count)}" for lane in range(LANES))
         return self.vector(f"bitcast {_MASK} <{lanes}> to {_MASK}", BOOL)
 
+    def splat(self, element: str, name: str) -> str:
+        kind = f"<{LANES} x {element}>"
+        first = self.value(f"insertelement {kind} poison, {element} {name}, i32 0")
+        return self.value(f"shufflevector {kind} {first}, {kind} poison, <{LANES} x i32> zeroinitializer")
+
     def load(self, run: Run, count: int) -> Vector:
         """The lanes past `count` hold zeros or copies, and no memory is touched for them."""
         dtype = _stored(run.dtype)
-        kind, one = vector_type(dtype), element_type(dtype)
         if not run.stride or count == 1:
-            element = self.value(f"load {one}, ptr {run.pointer}, align 1")
-            first = self.value(f"insertelement {kind} poison, {one} {element}, i32 0")
-            name = self.value(f"shufflevector {kind} {first}, {kind} poison, <{LANES} x i32> zeroinitializer")
+            one = element_type(dtype)
+            name = self.splat(one, self.value(f"load {one}, ptr {run.pointer}, align 1"))
         elif run.stride == dtype.itemsize and count == LANES:
-            name = self.value(f"load {kind}, ptr {run.pointer}, align 1")
+            name = self.value(f"load {vector_type(dtype)}, ptr {run.pointer}, align 1")
         else:
-            how, source = f"load.{_suffix(dtype)}.p0", f"ptr {run.pointer}"
-            if run.stride != dtype.itemsize:
-                offsets = ", ".join(f"i64 {lane * run.stride}" for lane in range(LANES))
-                pointers = self.value(f"getelementptr i8, {source}, <{LANES} x i64> <{offsets}>")
-                how, source = f"gather.{_suffix(dtype)}.v{LANES}p0", f"<{LANES} x ptr> {pointers}"
-            mask = str(self.first_lanes(count))
-            name = self.intrinsic(kind, f"masked.{how}", source, "i32 1", mask, f"{kind} zeroinitializer")
+            return self.load_masked(run, self.first_lanes(count))
+        return self.convert(Vector(name, dtype), run.dtype)
+
+    def load_masked(self, run: Run, mask: Vector) -> Vector:
+        dtype = _stored(run.dtype)
+        kind, how, source = vector_type(dtype), f"load.{_suffix(dtype)}.p0", f"ptr {run.pointer}"
+        if run.stride != dtype.itemsize:
+            offsets = ", ".join(f"i64 {lane * run.stride}" for lane in range(LANES))
+            pointers = self.value(f"getelementptr i8, {source}, <{LANES} x i64> <{offsets}>")
+            how, source = f"gather.{_suffix(dtype)}.v{LANES}p0", f"<{LANES} x ptr> {pointers}"
+        name = self.intrinsic(kind, f"masked.{how}", source, "i32 1", str(mask), f"{kind} zeroinitializer")
         return self.convert(Vector(name, dtype), run.dtype)
 
     def store(self, run: Run, value: Vector, count: int) -> None:
@@ -117,8 +125,11 @@ class Function(Code):
         elif count == LANES:
             self.lines.append(f"store {value}, ptr {run.pointer}, align 1")
         else:
-            name, mask = f"masked.store.{_suffix(value.dtype)}.p0", str(self.first_lanes(count))
-            self.intrinsic("void", name, str(value), f"ptr {run.pointer}", "i32 1", mask)
+            self.store_masked(run.pointer, value, self.first_lanes(count))
+
+    def store_masked(self, pointer: str, value: Vector, mask: Vector) -> None:
+        name = f"masked.store.{_suffix(value.dtype)}.p0"
+        self.intrinsic("void", name, str(value), f"ptr {pointer}", "i32 1", str(mask))
 
     def prefetch(self, pointer: str) -> None:
         self.intrinsic("void", "prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1")

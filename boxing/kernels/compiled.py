@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from boxing.ir import Array
-from boxing.kernels import jit
+from boxing.kernels import abilities, jit
 from boxing.kernels.blocked import Call
 from boxing.kernels.loops import Nest
 from boxing.kernels.parts import Part, broadcast_box
@@ -23,7 +23,7 @@ def compiled_call(
     recipe: Recipe, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: Array
 ) -> Call | None:
     """None where the ops, the dtypes or the strides need NumPy."""
-    steps = translate(recipe) if jit.available() else None
+    steps = translate(recipe) if abilities.current().loops else None
     if steps is None:
         return None
     shape, held = box_shape(region), dict(enumerate(operands)) | dict(zip(recipe.results, results))

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import re
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 from boxing.ir import Array
 
-_Kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+OLDEST_LLVMLITE = 0, 45
 _compiling = threading.Lock()
 
 
 @cache
 def available() -> bool:
-    return importlib.util.find_spec("llvmlite") is not None
+    """An older llvmlite, such as an older numba brings, can't read our text."""
+    if importlib.util.find_spec("llvmlite") is None:
+        return False
+    return tuple(map(int, re.findall(r"\d+", importlib.import_module("llvmlite").__version__))) >= OLDEST_LLVMLITE
 
 
 class _Compiler:
@@ -25,16 +28,18 @@ class _Compiler:
         llvm = self.llvm = importlib.import_module("llvmlite.binding")
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self.features = llvm.get_host_cpu_features()
-        self.machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), self.features.flatten(), opt=2, jit=True
+        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        # Elsewhere LLVM calls library functions for float16, and ends the process if they are missing.
+        self.has_halves = features.get("f16c") or triple.startswith(("aarch64", "arm64"))
+        self.machine = llvm.Target.from_triple(triple).create_target_machine(
+            llvm.get_host_cpu_name(), features.flatten(), opt=2, jit=True
         )
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
-        self.functions: dict[str, Any] = {}
+        self.addresses: dict[str, int] = {}
 
-    def function(self, text: str) -> Any:
-        if text not in self.functions:
-            llvm, name = self.llvm, f"boxing_kernel_{len(self.functions)}"
+    def address_of(self, text: str) -> int:
+        if text not in self.addresses:
+            llvm, name = self.llvm, f"boxing_kernel_{len(self.addresses)}"
             module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
             module.verify()
             # The loops are written as vectors already. Only their variables need moving to registers.
@@ -45,21 +50,29 @@ class _Compiler:
             )
             self.engine.add_module(module)
             self.engine.finalize_object()
-            self.functions[text] = _Kernel(self.engine.get_function_address(name))
-        return self.functions[text]
+            self.addresses[text] = self.engine.get_function_address(name)
+        return self.addresses[text]
 
 
 _compiler = cache(_Compiler)
 
 
+def address_of(text: str) -> int:
+    """The function stays there until the process ends."""
+    with _compiling:
+        return _compiler().address_of(text)
+
+
+def function_of(text: str, count: int) -> Callable[..., object]:
+    """A function of `count` addresses."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address_of(text))
+
+
 def bound(text: str, addresses: list[int], owners: list[Array]) -> Callable[[], object] | None:
     """The function on a table of addresses, which keeps `owners` alive. None if this processor can't run it."""
     with _compiling:
-        compiler = _compiler()
-        if "x half>" in text and not compiler.features.get("f16c", True):
+        if "x half>" in text and not _compiler().has_halves:
             return None
-        function = compiler.function(text)
-    table = (ctypes.c_void_p * len(addresses))(*addresses)
-    call = partial(function, table)
+    call = partial(function_of(text, 1), (ctypes.c_void_p * len(addresses))(*addresses))
     call.__dict__["owners"] = owners
     return call

@@ -1,123 +1,169 @@
-"""A block of a float32 matrix product in LLVM's text, for a processor with 32 vector registers of 16 lanes.
+"""A stack of matrix products in LLVM's text, for a processor with 32 vector registers of 64 bytes.
 
-It copies the left block into scratch, and then for each panel of columns copies that panel of the
-right block too, and fills the result tile by tile. Meanwhile it asks for the next panel's memory.
+The result is made in tiles that fit the registers. A tile takes a few rows of a block of the left matrix, and a
+narrow panel of the right. Both are first copied into order where that pays, and the next panel is asked for meanwhile.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
 
-from boxing.ir.spec import FLOAT32
-from boxing.kernels.assembly import Function, Run
+import numpy as np
+
+from boxing.ir import DType
 from boxing.kernels.instructions import LANES, Vector, vector_type
+from boxing.kernels.routines import Routine, Word
 
-TILE_ROWS, TILE_COLUMNS = 6, 4 * LANES
-"""A tile's sums take 24 registers."""
-_UNROLLED = 4
-_ITEM, _LINE = 4, 64
-_VECTOR = vector_type(FLOAT32)
+LINE = 64
+TILE_ROWS, TILE_BYTES = 6, 4 * LINE
+"""A tile's sums take 24 registers. Its width is a panel's too."""
+WORD = 8
+AS_IT_LIES, BY_ROWS, BY_COLUMNS = "as it lies", "by rows", "by columns"
+"""A matrix is not copied, or is copied along the dim in which its elements lie side by side."""
 
-
-class Block(NamedTuple):
-    """`out[rows, columns] = left[rows, depth] @ right[depth, columns]`. One of each pair of strides is 4 bytes."""
-
-    rows: int
-    depth: int
-    columns: int
-    left: tuple[int, int]
-    right: tuple[int, int]
-    out_stride: int
-    adds: bool
+_Number = TypeVar("_Number", int, Word)
 
 
-def _whole_vectors(count: int) -> int:
-    return -(-count // LANES) * LANES
+class Table(NamedTuple, Generic[_Number]):
+    """All that a product needs to know. Strides are in bytes."""
+
+    matrices: _Number
+    """The address of the addresses of left, right and result, for each product in turn."""
+    products: _Number
+    rows: _Number
+    depth: _Number
+    columns: _Number
+    block_rows: _Number
+    block_depth: _Number
+    left_down: _Number
+    left_across: _Number
+    right_down: _Number
+    right_across: _Number
+    out_down: _Number
+    copied_row: _Number
+    """What a row of the left block takes in the workspace, which it shares with a panel."""
+    tiles: _Number
+    """The address of the routines' addresses, by height and then by width in vectors."""
+    lines: _Number
+    """The address of offsets into the next panel: one for each step of depth of each tile of a block."""
 
 
-def _panel_bytes(depth: int) -> int:
-    return _whole_vectors(depth) * TILE_COLUMNS * _ITEM
+def tile_columns(dtype: DType) -> int:
+    return TILE_BYTES // dtype.itemsize
 
 
-def scratch_bytes(rows: int, depth: int) -> int:
-    return _panel_bytes(depth) + (rows + TILE_ROWS) * (_whole_vectors(depth) + LANES) * _ITEM
+@cache
+def tile_text(dtype: DType, height: int, vectors: int) -> str:
+    code = Routine(12, dtype)
+    left, left_down, left_across, panel, panel_down, out, out_down, depth, width, done, ahead, lines = code.parameters
+    kind, size = vector_type(dtype), LANES * dtype.itemsize
+    sums = {(row, at): code.variable(kind) for row in range(height) for at in range(vectors)}
+    for (row, at), variable in sums.items():
+        code.set(variable, code.number(0, dtype))
+        for offset in range(at * size, (at + 1) * size, LINE):
+            code.prefetch((out + out_down * row + offset).pointer())
+    starts = [left + left_down * row for row in range(height)]
+    with code.pieces(depth) as (step, _):
+        code.prefetch((ahead + (lines + step * WORD).read()).pointer())
+        factors = [code.read(panel + step * panel_down + at * size) for at in range(vectors)]
+        for row, start in enumerate(starts):
+            scale = code.read_one(start + step * left_across)
+            for at, factor in enumerate(factors):
+                terms = map(str, (scale, factor, code.get(sums[row, at], dtype)))
+                total = code.intrinsic(kind, f"fma.v{LANES}f{8 * dtype.itemsize}", *terms)
+                code.set(sums[row, at], Vector(total, dtype))
+    masks = [None] * (vectors - 1) + [code.below(width - (vectors - 1) * LANES)]
+    places = [(out + out_down * row + at * size, masks[at], variable) for (row, at), variable in sums.items()]
+    with code.when(code.word(0) < done):
+        for address, mask, variable in places:
+            code.set(variable, code.apply(np.add, code.get(variable, dtype), code.read(address, mask)))
+    for address, mask, variable in places:
+        code.write(address, code.get(variable, dtype), mask)
+    return code.text()
 
 
-def block_text(block: Block) -> str:
-    """Of a function whose table holds the addresses of left, right, out and scratch."""
-    return _Writer(block).text()
+@cache
+def product_text(dtype: DType, left_copy: str, right_copy: str) -> str:
+    """Of a function of the addresses of a `Table` and of a workspace."""
+    return _Product(dtype, left_copy, right_copy).text()
 
 
-class _Writer:
-    def __init__(self, block: Block) -> None:
-        self.block, self.code = block, Function()
-        self.left, self.right, self.out, self.panel = map(self.code.address, range(4))
-        self.copy = self.code.advanced(self.panel, 1, _panel_bytes(block.depth))
-        # In the copy: from one row to the next, from one step of depth to the next, and from tile to tile.
-        padded = (_whole_vectors(block.depth) + LANES) * _ITEM
-        self.by_rows = block.left[1] == _ITEM
-        self.down, self.along = (padded, _ITEM) if self.by_rows else (_ITEM, TILE_ROWS * _ITEM)
-        self.per_row = padded
+class _Product:
+    def __init__(self, dtype: DType, left_copy: str, right_copy: str) -> None:
+        self.code, self.left_copy, self.right_copy = Routine(2, dtype), left_copy, right_copy
+        self.item, self.columns = dtype.itemsize, tile_columns(dtype)
+        table, self.panel = self.code.parameters
+        self.table = Table(*((table + index * WORD).read() for index in range(len(Table._fields))))
+        self.block = self.panel + (self.table.block_depth + LANES) * TILE_BYTES
 
     def text(self) -> str:
-        block, code = self.block, self.code
-        self._copy_left()
-        for column, width in self._pieces(block.columns, TILE_COLUMNS):
-            right = code.advanced(self.right, column, block.right[1])
-            self._copy_panel(right, width)
-            following = code.advanced(right, TILE_COLUMNS, block.right[1])
-            for row, height in self._pieces(block.rows, TILE_ROWS):
-                self._tile(row, height, self._at(self.out, (row, block.out_stride), (column, _ITEM)), width, following)
+        code, table = self.code, self.table
+        with code.pieces(table.products) as (index, _), code.pieces(table.rows, table.block_rows) as (row, rows):
+            left, right, out = ((table.matrices + (index * 3 + at) * WORD).read() for at in range(3))
+            with code.pieces(table.depth, table.block_depth) as (done, depth):
+                block = self._block(left + row * table.left_down + done * table.left_across, rows, depth)
+                band = right + done * table.right_down
+                with code.pieces(table.columns, self.columns) as (column, width):
+                    panel = self._panel(band + column * table.right_across, depth, width)
+                    below = code.either(done + depth < table.depth, band + depth * table.right_down, right)
+                    beside = band + (column + width) * table.right_across
+                    ahead = code.either(column + width < table.columns, beside, below)
+                    corner = out + row * table.out_down + column * self.item
+                    with code.pieces(rows, TILE_ROWS) as (top, height):
+                        tile = table.tiles + ((height - 1) * (self.columns // LANES) + (width - 1) // LANES) * WORD
+                        lines = table.lines + top // TILE_ROWS * depth * WORD
+                        start, pitch, *strides = block
+                        target = corner + top * table.out_down, table.out_down
+                        code.call(
+                            tile.read(),
+                            start + top * pitch,
+                            *strides,
+                            *panel,
+                            *target,
+                            depth,
+                            width,
+                            done,
+                            ahead,
+                            lines,
+                        )
         return code.text()
 
-    def _pieces(self, length: int, step: int) -> Iterator[tuple[str | int, int]]:
-        """The caller's body is written once in a loop over the whole pieces, and once for what is left."""
-        rest = length % step
-        if length >= step:
-            with self.code.loop(length - rest, step) as start:
-                yield start, step
-        if rest:
-            yield length - rest, rest
+    def _block(self, left: Word, rows: Word, depth: Word) -> tuple[Word, Word, Word | int, Word | int]:
+        """Where tiles read it: its start, the bytes to a tile for each row above that, and the strides within one."""
+        code, table, item = self.code, self.table, self.item
+        if self.left_copy == AS_IT_LIES:
+            return left, table.left_down, table.left_down, table.left_across
+        if self.left_copy == BY_ROWS:
+            with code.pieces(rows) as (row, _), code.pieces(depth, LANES) as (step, count):
+                value = code.read(left + row * table.left_down + step * item, code.below(count))
+                code.write(self.block + row * table.copied_row + step * item, value)
+            return self.block, table.copied_row, table.copied_row, item
+        with code.pieces(depth) as (step, _), code.pieces(rows, TILE_ROWS) as (row, count):
+            mask = code.below(count)
+            value = code.read(left + step * table.left_across + row * item, mask)
+            code.write(self.block + row * table.copied_row + step * (TILE_ROWS * item), value, mask)
+        return self.block, table.copied_row, item, TILE_ROWS * item
 
-    def _at(self, pointer: str, *moves: tuple[str | int, int]) -> str:
-        for index, stride in moves:
-            pointer = self.code.advanced(pointer, index, stride)
-        return pointer
-
-    def _load(self, pointer: str, count: int = LANES) -> Vector:
-        return self.code.load(Run(pointer, _ITEM, FLOAT32), count)
-
-    def _store(self, pointer: str, value: Vector, count: int = LANES) -> None:
-        self.code.store(Run(pointer, _ITEM, FLOAT32), value, count)
-
-    def _copy_left(self) -> None:
-        block, code = self.block, self.code
-        for outer, _ in self._pieces(block.rows if self.by_rows else block.depth, 1):
-            for inner, count in self._pieces(*((block.depth, LANES) if self.by_rows else (block.rows, TILE_ROWS))):
-                row, step = (outer, inner) if self.by_rows else (inner, outer)
-                source = self._at(self.left, (row, block.left[0]), (step, block.left[1]))
-                target = self._at(self.copy, (row, self.per_row), (step, self.along))
-                kind = f"<{count} x float>"
-                code.lines.append(
-                    f"store {kind} {code.value(f'load {kind}, ptr {source}, align 4')}, ptr {target}, align 4"
-                )
-
-    def _copy_panel(self, right: str, width: int) -> None:
-        (down, across), depth, stride = self.block.right, self.block.depth, TILE_COLUMNS * _ITEM
-        if across == _ITEM:
-            for step, _ in self._pieces(depth, 1):
-                for lane in range(0, width, LANES):
-                    value = self._load(self._at(right, (step, down), (lane, _ITEM)), min(LANES, width - lane))
-                    self._store(self._at(self.panel, (step, stride), (lane, _ITEM)), value)
-            return
-        for column, count in self._pieces(width, LANES):
-            for step, length in self._pieces(depth, LANES):
-                source = self._at(right, (step, _ITEM), (column, across))
-                square = [self._load(self._at(source, (at, across)), length) for at in range(count)]
-                target = self._at(self.panel, (step, stride), (column, _ITEM))
-                for at, value in enumerate(self._transposed(square + square[:1] * (LANES - count))):
-                    self._store(self._at(target, (at, stride)), value)
+    def _panel(self, right: Word, depth: Word, width: Word) -> tuple[Word, Word | int]:
+        """Where tiles read it, and its stride. They read whole vectors."""
+        code, table, item = self.code, self.table, self.item
+        if self.right_copy == AS_IT_LIES:
+            return right, table.right_down
+        if self.right_copy == BY_ROWS:
+            masks = {at * item: code.below(width - at) for at in range(0, self.columns, LANES)}
+            with code.pieces(depth) as (step, _):
+                for offset, mask in masks.items():
+                    value = code.read(right + step * table.right_down + offset, mask)
+                    code.write(self.panel + step * TILE_BYTES + offset, value)
+            return self.panel, TILE_BYTES
+        with code.pieces(width, LANES) as (column, count):
+            starts = [right + ((count - 1).at_most(at) + column) * table.right_across for at in range(LANES)]
+            with code.pieces(depth, LANES) as (step, length):
+                mask = code.below(length)
+                for at, value in enumerate(self._transposed([code.read(each + step * item, mask) for each in starts])):
+                    code.write(self.panel + (step + at) * TILE_BYTES + column * item, value)
+        return self.panel, TILE_BYTES
 
     def _transposed(self, square: list[Vector]) -> list[Vector]:
         """Interleaving the first half of the rows with the second, four times over, transposes 16 of them."""
@@ -125,56 +171,8 @@ class _Writer:
         orders = [", ".join(f"i32 {at + lane // 2 + lane % 2 * LANES}" for lane in range(LANES)) for at in (0, half)]
         for _ in range(half.bit_length()):
             square = [
-                self.code.vector(f"shufflevector {a}, {b}, <{LANES} x i32> <{order}>", FLOAT32)
+                self.code.vector(f"shufflevector {a}, {b}, <{LANES} x i32> <{order}>", a.dtype)
                 for a, b in zip(square[:half], square[half:])
                 for order in orders
             ]
         return square
-
-    def _tile(self, row: str | int, height: int, out: str, width: int, following: str) -> None:
-        block, code = self.block, self.code
-        columns = range(0, width, LANES)
-        sums = {(at, column): code.variable(_VECTOR) for at in range(height) for column in columns}
-        for variable in sums.values():
-            code.set(variable, code.number(0, FLOAT32))
-        for start, count in self._pieces(block.depth, _UNROLLED):
-            left = self._at(self.copy, (row, self.per_row), (start, self.along))
-            right = self._at(self.panel, (start, TILE_COLUMNS * _ITEM))
-            self._prefetch(row, start, out, following)
-            for step in range(count):
-                factors = {c: self._load(self._at(right, (step * TILE_COLUMNS + c, _ITEM))) for c in columns}
-                for at in range(height):
-                    scale = code.load(Run(self._at(left, (at, self.down), (step, self.along)), 0, FLOAT32), LANES)
-                    for column, factor in factors.items():
-                        terms = scale, factor, code.get(sums[at, column], FLOAT32)
-                        total = code.intrinsic(_VECTOR, f"fma.v{LANES}f32", *map(str, terms))
-                        code.set(sums[at, column], Vector(total, FLOAT32))
-        for (at, column), variable in sums.items():
-            pointer, count = self._at(out, (at, block.out_stride), (column, _ITEM)), min(LANES, width - column)
-            value = code.get(variable, FLOAT32)
-            if block.adds:
-                value = code.vector(f"fadd {value}, {self._load(pointer, count).name}", FLOAT32)
-            self._store(pointer, value, count)
-
-    def _prefetch(self, row: str | int, start: str | int, out: str, following: str) -> None:
-        """A line of this tile's result, and this turn's share of the lines of the next panel."""
-        block, code = self.block, self.code
-        turns, tiles = -(-block.depth // _UNROLLED), -(-block.rows // TILE_ROWS)
-        turn = code.value(f"udiv i64 {start}, {_UNROLLED}")
-        self._prefetch_line(out, turn, TILE_ROWS, TILE_COLUMNS, block.out_stride)
-        down, across = block.right
-        runs, length, stride = (
-            (block.depth, TILE_COLUMNS, down) if across == _ITEM else (TILE_COLUMNS, block.depth, across)
-        )
-        share = min(-(-runs * _whole_vectors(length) // LANES // (turns * tiles)), _UNROLLED)
-        passed = code.value(f"mul i64 {code.value(f'udiv i64 {row}, {TILE_ROWS}')}, {turns}")
-        first = code.value(f"mul i64 {code.value(f'add i64 {passed}, {turn}')}, {share}")
-        for each in range(share):
-            self._prefetch_line(following, code.value(f"add i64 {first}, {each}"), runs, length, stride)
-
-    def _prefetch_line(self, pointer: str, index: str, runs: int, length: int, stride: int) -> None:
-        """Line number `index`, or the last, of `runs` runs of `length` elements."""
-        code, lines = self.code, _whole_vectors(length) // LANES
-        index = code.intrinsic("i64", "umin.i64", f"i64 {index}", f"i64 {runs * lines - 1}")
-        run, line = (code.value(f"{how} i64 {index}, {lines}") for how in ("udiv", "urem"))
-        code.prefetch(self._at(pointer, (run, stride), (line, _LINE)))

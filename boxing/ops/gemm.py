@@ -78,7 +78,17 @@ def _multiply_through_copies(left: _Stack, right: _Stack, result: _Stack) -> Non
         np.matmul(left.read(), right.read(), result.view)
 
 
-def bind_contraction(labels: Sequence[str], left: Array, right: Array, result: Array) -> Callable[[], object]:
+def bind_matmul(left: Array, right: Array, result: Array) -> Callable[[], object]:
+    return partial(np.matmul, left, right, result)
+
+
+def bind_contraction(
+    labels: Sequence[str],
+    left: Array,
+    right: Array,
+    result: Array,
+    bind_stacks: Callable[[Array, Array, Array], Callable[[], object]] = bind_matmul,
+) -> Callable[[], object]:
     """A call that fills `result`. Each label is on two or three of the arrays, and on each at most once."""
     if left.size == 0 or right.size == 0:
         return partial(result.fill, 0)
@@ -97,4 +107,4 @@ def bind_contraction(labels: Sequence[str], left: Array, right: Array, result: A
     stacks = _Stack(a, loops, rows, inner), _Stack(b, loops, inner, columns), _Stack(out, loops, rows, columns)
     if any(stack.view is None for stack in stacks):
         return partial(_multiply_through_copies, *stacks)
-    return partial(np.matmul, *(stack.read() for stack in stacks))
+    return bind_stacks(*(stack.read() for stack in stacks))

@@ -71,6 +71,10 @@ def noise(*shape, dtype="float32", seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
 
 
+def whole_numbers(*shape, dtype="float32"):
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype)
+
+
 def softmax(x):
     e = np.exp(x - x.max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)

@@ -111,6 +111,6 @@ import sys, numpy as np, boxing as bx
 g = bx.Graph()
 g.output("y", np.tanh(g.input("x", (32, 32), "float32", bx.Mesh(x=1).layout()) * 2 + 1))
 bx.compile(g).simulate(x=np.ones((32, 32), "float32"))
-sys.exit("llvmlite" in sys.modules)
+sys.exit("llvmlite.binding" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
