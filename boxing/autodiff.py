@@ -46,7 +46,7 @@ def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
     targets = list(tensors) if listed else []
     if not listed or not all(isinstance(target, Tensor) for target in targets):
         raise GraphError("bx.grad takes a list of lazy tensors after the loss. Write bx.grad(loss, [w1, w2]).")
-    for tensor in [loss, *map(loss.tape.tensor, targets)]:
+    for tensor in [loss, *map(loss.tape.owned, targets)]:
         if not is_inexact(tensor.dtype) or tensor.dtype.kind == "c":
             what = "the loss" if tensor is loss else f'"{tensor.value.label}"'
             raise DTypeError(f"bx.grad works on real floats, but {what} is {tensor.dtype}. Use a float dtype.")
@@ -83,7 +83,7 @@ class _Backward:
             pulled = node.op.gradient(*((seeds, results) if len(results) > 1 else seeds + results), *args)
         except UnsupportedError as refusal:
             raise UnsupportedError(refusal.reason, node.source) from None
-        if isinstance(pulled, Tensor) or len(pulled) != len(args):
+        if not isinstance(pulled, Sequence) or len(pulled) != len(args):
             raise GraphError(
                 f"the gradient method of {node.op.name} must return a list of {len(args)}, one for each argument.",
                 node.source,

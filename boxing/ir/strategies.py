@@ -158,7 +158,7 @@ class _Search:
         """With each choice of which pending reductions pass through the op."""
         rule, used = self.rule, _axes_of(assignment)
         made = {axis: rule.reduced[o.factor] for o in assignment if o.factor in rule.reduced for axis in o.axes}
-        groups = [group for group in rule.linear if self._keeps_pending(group)]
+        groups = [passing for group in rule.linear if (passing := self._passing(group)).reductions]
         for order in [*([first, *groups] for first in groups), []]:
             pending = dict(made)
             on_args: list[dict[int, str]] = [{} for _ in self.args]
@@ -175,11 +175,14 @@ class _Search:
                 tuple(self._layout(*each, pending, assignment) for each in zip(rule.results, self.results)),
             )
 
-    def _keeps_pending(self, group: Linear) -> bool:
+    def _passing(self, group: Linear) -> Linear:
+        """With just the reductions that pass in this dtype. Half floats would round at each step, but for extremes."""
         dtype = self.results[0].dtype
         if any(spec.dtype != dtype for spec in [*self.results, *(self.args[i] for i in group.args)]):
-            return False
-        return self.rule.moves_only or not (dtype.kind == "b" or is_half(dtype))
+            return Linear(group.args, ())
+        if self.rule.moves_only or not (dtype.kind == "b" or is_half(dtype)):
+            return group
+        return Linear(group.args, tuple(each for each in group.reductions if is_half(dtype) and each in ("max", "min")))
 
     def _layout(self, labels: Sequence[Label], spec: Spec, pending: dict[int, str], assignment: _Assignment) -> Layout:
         splits = []

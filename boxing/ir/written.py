@@ -7,7 +7,7 @@ from functools import lru_cache
 from boxing.errors import LayoutError
 from boxing.ir.op import Op, result_specs, strategies_of
 from boxing.ir.program import Node, Value
-from boxing.ir.spec import Spec
+from boxing.ir.spec import Spec, is_half
 from boxing.ir.strategies import Strategy
 from boxing.ir.structure import Input, Sink, To
 from boxing.layouts import Layout
@@ -38,6 +38,10 @@ def nearest_strategy(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None,
     if not choices and any(given):
         raise LayoutError(f"{op.name} has no way to run on {given}. Check its sharding rule.")
     return choices[0] if len(choices) == 1 else min(choices, key=bytes_needed, default=None)
+
+
+def rounds_to_half(node: Node) -> bool:
+    return node.op.name == "cast" and is_half(node.results[0].dtype)
 
 
 def extend_written(layouts: dict[Value, Layout | None], node: Node) -> None:

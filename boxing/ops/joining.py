@@ -15,9 +15,9 @@ from boxing.ir.rule import Ragged
 from boxing.ir.spec import as_dtype
 from boxing.ops.addressing import Addressing, index_tensors
 from boxing.ops.arguments import array_of, as_integers, common_shape, normalize_axis, stored_as
-from boxing.ops.gathering import scatter_sum
 from boxing.ops.reshaping import expand_dims, ravel, reshape, with_ndim
 from boxing.ops.slicing import Pad, Run, slice_along, whole_runs
+from boxing.ops.taking import scatter_sum
 from boxing.ops.views import broadcast_to
 from boxing.recording import Tensor, apply, implements, tape_of
 
@@ -78,6 +78,8 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Tens
                 "Make all their other dims equal."
             )
     dtype = _joint_dtype(parts) if dtype is None else as_dtype(dtype)
+    if lossy := [part.dtype for part in parts if not np.can_cast(part.dtype, dtype, "same_kind")]:
+        raise DTypeError(f"joining {lossy[0]} into {dtype} would change its kind of number. Convert it with .astype.")
     parts = [stored_as(first.tape, part, dtype) for part in [p for p in parts if p.shape[dim]] or [first]]
     return parts[0] if len(parts) == 1 else apply(Concatenate(dim), *parts)
 
@@ -189,7 +191,8 @@ def _margin(a: Tensor, dim: int, start: int, stop: int, mode: str) -> Iterator[T
     length = a.shape[dim]
     if start < stop and (mode == "edge" or length == 1):
         edge = slice_along(a, dim, None, 1) if start < 0 else slice_along(a, dim, -1, None)
-        yield broadcast_to(edge, _with(a.shape, dim, stop - start))
+        count = stop - start
+        yield from [edge] * count if count <= _FEW_TILES else [broadcast_to(edge, _with(a.shape, dim, count))]
         return
     period = {"reflect": 2 * length - 2, "symmetric": 2 * length}.get(mode, length)
     while start < stop:

@@ -24,6 +24,12 @@ class ShardSlices(NamedTuple):
     results: tuple[tuple[slice, ...], ...]
 
 
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 @dataclass(frozen=True, eq=False)
 class LocalMap(Op):
     function: Callable[..., Any]
@@ -45,9 +51,7 @@ class LocalMap(Op):
         return (self.layouts,)
 
     def kernel(self, shard: Shard, *args: Array, out: Array | tuple[Array, ...]) -> None:
-        outs, views = out if isinstance(out, tuple) else (out,), [arg.view() for arg in args]
-        for view in views:
-            view.flags.writeable = False
+        outs, views = out if isinstance(out, tuple) else (out,), list(map(read_only, args))
         if self.with_slices:
             slices = ShardSlices(shard.rank, tuple(map(box_slices, shard.args)), tuple(map(box_slices, shard.results)))
             returned = self.function(*views, slices=slices)

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from boxing.errors import DTypeError, UnsupportedError
+from boxing.errors import DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec
 from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
 from boxing.layouts import REDUCTIONS
+from boxing.ops.arguments import stored_as
 from boxing.ops.operands import (
     RangeError,
     Scalars,
@@ -26,7 +27,7 @@ from boxing.ops.operands import (
     show_operands,
     stand_in,
 )
-from boxing.recording import Tensor, apply, implements
+from boxing.recording import Tensor, apply, implements, tape_of
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,17 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Tensor:
     scalars = tuple(Literal(np.asarray(c).astype(dtype)) if is_scalar(c) else None for c in (x, y))
     choices = [choice.astype(dtype) for choice in (x, y) if not is_scalar(choice)]
     return apply(Where(scalars), bool(condition) if is_weak(condition) else condition.astype(bool), *choices)
+
+
+@implements(np.select)
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        raise ShapeError(f"select got {len(condlist)} conditions and {len(choicelist)} choices. Give as many of each.")
+    tape = tape_of([*condlist, *choicelist])
+    chosen = stored_as(tape, default, result_type(*map(as_operand, [*choicelist, default])))
+    for condition, choice in zip(condlist[::-1], choicelist[::-1]):
+        chosen = where(condition, choice, chosen)
+    return chosen
 
 
 def _result_dtype(function: Callable[..., Any], *operands: Any, **options: Any) -> DType:

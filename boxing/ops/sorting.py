@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,14 +12,15 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError
 from boxing.ir import Array, Example, Expander, Op, Rule, Shard, Spec, Strategy, Value
-from boxing.ir.spec import BFLOAT16, accumulator
+from boxing.ir.spec import BFLOAT16, accumulator, is_inexact
 from boxing.layouts import Layout
 from boxing.ops.addressing import Addressing
-from boxing.ops.arguments import as_integer, normalize_axis
+from boxing.ops.arguments import as_integer, as_integers, normalize_axis
 from boxing.ops.extremes import INDEX
-from boxing.ops.gathering import scatter_sum
-from boxing.ops.reductions import axes_of, mean_dtype, reduced_shape
+from boxing.ops.reductions import Axes, axes_of, reduced_shape
 from boxing.ops.stages import Stage, recut, whole_along, with_length
+from boxing.ops.subscripts import in_bounds
+from boxing.ops.taking import scatter_sum
 from boxing.recording import Tensor, apply, apply_all, implements, tape_of
 
 
@@ -92,16 +94,66 @@ def argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) 
     return apply(Argsort(axis), a)
 
 
+@implements(np.partition)
+def partition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
+    """Sorted, which is a partition about every place."""
+    return sort(*_partitioned(a, kth, axis))
+
+
+@implements(np.argpartition)
+def argpartition(a: Tensor, kth: Any, axis: Any = -1) -> Tensor:
+    return argsort(*_partitioned(a, kth, axis))
+
+
+def _partitioned(a: Tensor, kth: Any, axis: Any) -> tuple[Tensor, int]:
+    axis, a = _along(a, axis)
+    in_bounds(np.array(as_integers(kth, "kth")), a.shape[axis], axis)
+    return a, axis
+
+
+def _sorted_rows(a: Tensor, axes: Axes) -> Any:
+    """With these axes merged into a last one, and sorted along it."""
+    kept = [dim for dim in range(a.ndim) if dim not in axes]
+    count = math.prod(a.shape[dim] for dim in axes)
+    return sort(a.transpose([*kept, *axes]).reshape([*(a.shape[dim] for dim in kept), count]))
+
+
+def _unless_nan(statistic: Any, rows: Any) -> Any:
+    if not rows.shape[-1] or not is_inexact(rows.dtype):
+        return statistic
+    return np.where(np.isnan(rows[..., -1]), rows[..., -1], statistic)
+
+
 @implements(np.median)
 def median(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = axes_of(a, axis)
-    kept = [dim for dim in range(a.ndim) if dim not in axes]
-    count = int(np.prod([a.shape[dim] for dim in axes]))
-    rows = sort(a.transpose([*kept, *axes]).reshape([*(a.shape[dim] for dim in kept), count]))
-    middle: Any = rows[..., (count - 1) // 2 : count // 2 + 1].mean(-1)
-    if count and mean_dtype(a, None) == a.dtype:
-        middle = np.where(np.isnan(rows[..., -1]), rows[..., -1], middle)
+    rows = _sorted_rows(a, axes)
+    count = rows.shape[-1]
+    middle = _unless_nan(rows[..., (count - 1) // 2 : count // 2 + 1].mean(-1), rows)
     return middle.reshape(reduced_shape(a.shape, axes, keepdims))
+
+
+def _register_quantile(function: Callable[..., Any], whole: int) -> None:
+    @implements(function)
+    def lazy(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        """By NumPy's default method, which interpolates linearly."""
+        if isinstance(q, Tensor) or not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= whole)):
+            raise ArgumentError(f"q is {q!r}. Give Python or NumPy numbers from 0 to {whole}.")
+        axes = axes_of(a, axis)
+        rows = _sorted_rows(a, axes)
+        if not rows.shape[-1] or a.dtype.kind in "bc":
+            raise ArgumentError(f"{a!r} has no quantiles along axis {axis}. Give one or more real numbers.")
+        dtype = function(np.ones(1, a.dtype), q).dtype
+        places = np.ravel(q) / whole * (rows.shape[-1] - 1)
+        below, above = (rows[..., near(places).astype(np.intp)].astype(dtype) for near in (np.floor, np.ceil))
+        share = (places % 1).astype(accumulator(dtype))
+        between = np.where(share == 0, below, below + (above - below) * share)
+        found = _unless_nan(np.moveaxis(between, -1, 0), rows).astype(dtype)
+        return found.reshape(np.shape(q) + reduced_shape(a.shape, axes, keepdims))
+
+
+_register_quantile(np.quantile, 1)
+_register_quantile(np.percentile, 100)
 
 
 @dataclass(frozen=True)

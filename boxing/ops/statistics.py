@@ -70,13 +70,23 @@ def _without_nans(x: Any, where: Any) -> Any:
 
 
 @implements(np.nansum)
-def nansum(a: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Any:
-    return a.sum(axis, dtype, keepdims=keepdims, where=_without_nans(a, where))
+def nansum(
+    a: Tensor,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return a.sum(axis, dtype, out, keepdims, initial, where=_without_nans(a, where))
 
 
 @implements(np.nanmean)
-def nanmean(a: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Any:
-    return a.mean(axis, dtype, keepdims=keepdims, where=_without_nans(a, where))
+def nanmean(
+    a: Tensor, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    return a.mean(axis, dtype, out, keepdims, where=_without_nans(a, where))
 
 
 def _extreme_past_nans(ufunc: np.ufunc, worst: float, a: Any, axis: Any, keepdims: bool) -> Any:
@@ -112,13 +122,24 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
 
 
 @implements(np.cov)
-def cov(m: Tensor, *, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
-    if m.ndim not in (1, 2):
-        raise ShapeError(f"cov takes a vector or a matrix, not {m.shape}. Reshape it.")
-    rows: Any = m[None] if m.ndim == 1 else m if rowvar else m.T
-    centred = rows - rows.mean(1, np.result_type(m.dtype, float), keepdims=True)
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+    parts = [tape_of([m, y]).tensor(each) for each in (m, y) if each is not None]
+    if any(part.ndim not in (1, 2) for part in parts):
+        raise ShapeError(f"cov takes vectors or matrices, not {[part.shape for part in parts]}. Reshape them.")
+    rows: Any = np.vstack([part if rowvar else part.T for part in parts])
+    centred = rows - rows.mean(1, np.result_type(rows.dtype, float), keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (centred @ (centred.conj() if m.dtype.kind == "c" else centred).T / max(freedom, 0)).squeeze()
+    return (centred @ (centred.conj() if rows.dtype.kind == "c" else centred).T / max(freedom, 0)).squeeze()
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = cov(x, y, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = np.sqrt(covariance.diagonal().real)
+    scaled = covariance / spread[:, None] / spread
+    return scaled if scaled.dtype.kind == "c" else scaled.clip(-1, 1)
 
 
 def _vector_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:

@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec
+from boxing.ir import Array, DType, Example, Expander, Linear, Literal, Op, Rule, Shard, Spec, Value
 from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
+from boxing.ir.structure import Constant
+from boxing.layouts import Layout
 from boxing.ops.derivatives import DERIVATIVES
 from boxing.ops.operands import (
     RangeError,
@@ -27,6 +29,7 @@ from boxing.ops.operands import (
 from boxing.recording import Tensor, apply_all, implements
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_SHIFTS = (np.add, np.subtract)
 _SCALINGS = (np.negative, np.positive, np.conjugate)
 
 
@@ -57,7 +60,7 @@ class Ufunc(Op):
         each = [(index,) for index in range(len(args))]
         if ufunc in _SCALINGS:
             return [Linear((0,))]
-        if ufunc in (np.add, np.subtract) and scalar is None:
+        if ufunc in _SHIFTS and scalar is None:
             return [Linear((0, 1))]
         if ufunc is np.multiply and (scalar is None or np.isfinite(scalar)):
             return [Linear(group) for group in each]
@@ -112,6 +115,27 @@ class UfuncPair(Ufunc):
         yield Example(np.divmod, [(5, 3), (3,)])
 
 
+@dataclass(frozen=True)
+class Shift(Ufunc):
+    """Adding or subtracting a scalar. A pending sum can pass, as the scalar joins just one of its addends."""
+
+    def _linear(self, args: Sequence[Spec]) -> list[Linear]:
+        return [Linear((0,))]
+
+    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
+        (layout,), scalar = layouts, next(filter(None, self.scalars))
+        if not layout.partial:
+            return None
+        (whole,) = steps.apply(Constant(scalar), [], [Layout(layout.mesh)])
+        addends = steps.box(whole, Layout(layout.mesh, (), layout.partial))
+        return steps.apply(Ufunc(self.ufunc, (None, None)), [addends if s else args[0] for s in self.scalars], layouts)
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        yield Example(lambda x: (x + 5, 5 - x, x - 100, sum([x, x])), [(5, 3)], ["float64", "int8", "float16", "bool"])
+        yield Example(lambda x: (x + np.inf, np.nan - x, x + 2j), [(5, 3)], ["float32"])
+
+
 @lru_cache(maxsize=4096, typed=True)
 def _loop(ufunc: np.ufunc, dtype: DType | None, *kinds: Any) -> tuple[DType, ...]:
     """The dtypes that NumPy computes in, for operands and then results. A Python type is a weak scalar."""
@@ -152,7 +176,8 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = Tr
             raise ArgumentError("integers can't be raised to a negative integer power. Convert them to floats first.")
         if scalars[1].array == 2 and args[0].dtype == loop[2]:
             ufunc, scalars = np.square, (None,)
-    results = apply_all((Ufunc if ufunc.nout == 1 else UfuncPair)(ufunc, scalars), *args)
+    family = Shift if ufunc in _SHIFTS and any(scalars) else Ufunc if ufunc.nout == 1 else UfuncPair
+    results = apply_all(family(ufunc, scalars), *args)
     return results[0] if ufunc.nout == 1 else results
 
 

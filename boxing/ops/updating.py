@@ -19,10 +19,10 @@ from boxing.layouts.volumes import lacking
 from boxing.ops.addressing import Addressing, address
 from boxing.ops.arguments import stored_as
 from boxing.ops.creation import arange, full, zeros_like
-from boxing.ops.gathering import Take, add_at, picks_first
 from boxing.ops.reshaping import reshape
 from boxing.ops.slicing import Runs, sliced, whole_runs
 from boxing.ops.subscripts import Subscript, parse_subscript
+from boxing.ops.taking import Take, add_at, picks_first
 from boxing.ops.views import broadcast_to
 from boxing.recording import Tensor, apply, implements
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from boxing.errors import BoundsError, LayoutError, warn
+from boxing.errors import BoundsError, DTypeError, LayoutError, warn
+from boxing.ir.written import rounds_to_half
 from boxing.layouts import Layout
-from boxing.recording.tape import tape_of
 from boxing.recording.tensor import Tensor
 
 AxisNames = str | Sequence[str]
@@ -15,12 +15,14 @@ AxisNames = str | Sequence[str]
 
 def all_reduce(t: Tensor, axes: AxisNames) -> Tensor:
     """Do the reduction pending along these mesh axes, and leave the result on all their ranks."""
-    return t.to(_cleared(t, axes, "all_reduce", reducing=True)[0])
+    layout, _ = _cleared(t, axes, "all_reduce", reducing=True)
+    return t.to(layout)
 
 
 def all_gather(t: Tensor, axes: AxisNames) -> Tensor:
     """Undo the split along these mesh axes."""
-    return t.to(_cleared(t, axes, "all_gather", reducing=False)[0])
+    layout, _ = _cleared(t, axes, "all_gather", reducing=False)
+    return t.to(layout)
 
 
 def reduce_scatter(t: Tensor, axes: AxisNames, dim: int) -> Tensor:
@@ -35,14 +37,23 @@ def all_to_all(t: Tensor, axes: AxisNames, dim: int) -> Tensor:
 
 def _cleared(t: Tensor, names: AxisNames, call: str, reducing: bool) -> tuple[Layout, tuple[int, ...]]:
     """The tensor's layout with B along the named axes, and those axes."""
-    layout = tape_of([t]).written_layout(t.value)
+    if not isinstance(t, Tensor):
+        raise DTypeError(
+            f"{call} records a step on a lazy tensor, but got {type(t).__name__}. To move data now, wrap it with "
+            "bx.from_local and call bx.reshard."
+        )
+    layout = t.tape.written_layout(t.value)
     if layout is None:
         raise LayoutError(f"{call} got a tensor made of constants, which is on no mesh yet. Use .to(layout).")
     mesh = layout.mesh
     axes = mesh.axes(names)
     if len(set(axes)) != len(axes):
         raise LayoutError(f"{call} names a mesh axis twice in {names}. Name each once.")
-    idle = [mesh.names[axis] for axis in axes if axis not in layout.partial_axes and mesh.shape[axis] > 1]
+    # A half-precision sum is made in float32 and then rounded, which is where its reduction happens.
+    maker = next(node for node in reversed(t.tape.nodes) if t.value in node.results)
+    unrounded = t.tape.written_layout(maker.args[0]) if rounds_to_half(maker) else None
+    pending = (unrounded or layout).partial_axes
+    idle = [mesh.names[axis] for axis in axes if axis not in pending and mesh.shape[axis] > 1]
     if reducing and idle:
         warn(
             f"{call} over {', '.join(idle)}: the tensor is {layout} and has no reduction pending there, so its "

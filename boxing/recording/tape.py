@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import GraphError, user_line
+from boxing.errors import GraphError, short_line, user_line, warn
 from boxing.ir import Array, Literal, Node, Op, Value
 from boxing.ir.op import result_specs
 from boxing.ir.spec import as_dtype, within_limits
@@ -39,9 +39,24 @@ class Tape:
 
     def tensor(self, value: Any, dtype: Any = None) -> Tensor:
         """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
-        if not isinstance(value, Tensor):
+        if isinstance(value, Tensor):
+            if value.augmented_at and not self.source_override:
+                warn(
+                    f"this tensor still has its value from before the operator such as += at "
+                    f"{short_line(value.augmented_at)}, which only rebound a name. NumPy would have changed it. Use "
+                    "that line's result, or write a = a + b there if you mean the old value."
+                )
+                value.augmented_at = ""
+            return self.owned(value)
+        try:
             array = np.asarray(value, dtype)
-            return self.record(Constant(Literal(array, as_dtype(array.dtype))))[0]
+        except GraphError:
+            if not isinstance(value, list | tuple):
+                raise
+            return np.stack([self.tensor(item, dtype) for item in value])  # type: ignore[return-value]
+        return self.record(Constant(Literal(array, as_dtype(array.dtype))))[0]
+
+    def owned(self, value: Tensor) -> Tensor:
         if value.tape is not self:
             raise GraphError(
                 "these tensors belong to two different graphs. Record them in one bx.Graph, or make one "

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from boxing.errors import GraphError, UnsupportedError
+from boxing.errors import GraphError, UnsupportedError, user_line
 from boxing.ir import DType, Op, Shape, Value
 from boxing.ir.spec import fitted
 from boxing.ir.structure import To, Variable
 from boxing.layouts import Layout
-from boxing.recording.dispatch import call_lazy
+from boxing.recording.dispatch import call_lazy, no_lazy_form
 
 if TYPE_CHECKING:
     from boxing.recording.tape import Tape
@@ -48,30 +49,39 @@ def _arithmetic(ufunc: np.ufunc) -> tuple[_Binary, _Binary, _Binary]:
                 "it. Write g.assign(v, v - x)."
             )
         # As in NumPy, the target keeps its shape and dtype.
-        return call_lazy("augmented", "an augmented assignment", self, ufunc(self, other))  # type: ignore[no-any-return]
+        result: Tensor = call_lazy("augmented", "an augmented assignment", self, ufunc(self, other))
+        # NumPy's scalars don't change in place either.
+        self.augmented_at = user_line() if self.ndim else ""
+        return result
 
     return _binary(ufunc), lambda self, other: ufunc(other, self), augmented
 
 
-def _no_value(what: str) -> Callable[..., NoReturn]:
+def _no_value(what: str, instead: str = "") -> Callable[..., NoReturn]:
     def refuse(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
         raise GraphError(
-            f"{what} needs a value, but this tensor is lazy and has none until its plan runs. Make it an "
-            "output with g.output and read the result, or choose between values with np.where."
+            f"{what} needs a value, but this tensor is lazy and has none until its plan runs. {instead}"
+            "To read the value, make it an output with g.output."
         )
 
     return refuse
 
 
+class _NoLazyAttribute(UnsupportedError, AttributeError):
+    """NumPy's arrays have this attribute, and lazy tensors don't."""
+
+
 class Tensor:
     """A whole tensor that has been recorded but not computed. Use it as a NumPy array."""
 
-    __slots__ = ("op", "tape", "value")
+    __slots__ = ("augmented_at", "op", "tape", "value")
 
     def __init__(self, tape: Tape, value: Value, op: Op) -> None:
         self.tape = tape
         self.value = value
         self.op = op
+        self.augmented_at = ""
+        """The line of an operator such as += after which NumPy would have changed this tensor."""
 
     @property
     def shape(self) -> Shape:
@@ -147,6 +157,7 @@ class Tensor:
     any = _method(np.any)
     argmax = _method(np.argmax)
     argmin = _method(np.argmin)
+    argpartition = _method(np.argpartition)
     argsort = _method(np.argsort)
     astype = _method(np.astype)
     clip = _method(np.clip)
@@ -163,6 +174,7 @@ class Tensor:
     prod = _method(np.prod)
     repeat = _method(np.repeat)
     round = _method(np.round)
+    searchsorted = _method(np.searchsorted)
     squeeze = _method(np.squeeze)
     std = _method(np.std)
     sum = _method(np.sum)
@@ -212,8 +224,25 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    __bool__ = _no_value("bool(), or an if,")
-    __array__ = _no_value("making a NumPy array")
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return copy.copy(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name.startswith("_") or not hasattr(np.ndarray, name):
+                raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+            raise _NoLazyAttribute(no_lazy_form(f"Tensor.{name}"))
+
+    def __format__(self, spec: str) -> str:
+        return _no_value("formatting it as a number")(self) if spec else repr(self)
+
+    __bool__ = _no_value("bool(), or an if,", "Choose between values with np.where or np.maximum. ")
+    __array__ = _no_value(
+        "making a NumPy array",
+        "Leave out np.asarray, join tensors with np.stack, and index a NumPy array as g.constant(array)[t]. ",
+    )
+    __round__ = _no_value("round()", "Use np.round. ")
     __float__ = __int__ = __complex__ = __index__ = item = tolist = numpy = _no_value("converting it")
 
     def __repr__(self) -> str:

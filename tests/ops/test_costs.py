@@ -45,6 +45,7 @@ def loss_of(x):
         (lambda x: bx.top_k(x, 5), all_gather(RANKS * ROWS * 5 * (FLOAT + INDEX)), 2),
         (lambda x: x.argmax(1), all_reduce(ROWS * (FLOAT + INDEX)), 2),
         (lambda x: x.argmin(), all_reduce(FLOAT + INDEX), 2),
+        (lambda x: np.histogram(x, 10, (0, 1))[0], all_reduce(10 * INDEX), 1),
         (lambda x: np.bincount(x[0].astype(int), minlength=10), all_reduce(10 * INDEX), 1),
     ],
 )

@@ -37,6 +37,7 @@ def owners(length):
         lambda x: np.pad(x, ((5, 1), (0, 0)), constant_values=-1),
         lambda x: np.pad(x, ((2, 2), (0, 0)), "wrap"),
         lambda x: np.pad(x, ((3, 0), (0, 0)), "reflect"),
+        lambda x: np.pad(x, ((2, 2), (0, 0)), "edge"),
     ],
 )
 def test_rearranging_rows_moves_no_more_than_the_rows_that_change_owner(function):
@@ -57,6 +58,8 @@ def test_rearranging_rows_moves_no_more_than_the_rows_that_change_owner(function
         (lambda x: x.reshape(10), (2, 5), GRID.layout(S(1), S(0))),
         (lambda x: x.reshape(4, 6), (6, 4), GRID.layout(S(0), B)),
         (lambda x: x.reshape(7, 1), (1, 7), LINE.layout(S(1))),
+        (lambda x: x[np.arange(41) % 3 > 0], (41, 6), ROWS),
+        (lambda x: x.reshape(2, 500, 3), (1000, 3), GRID.layout(S(0), S(0))),
         (lambda x: x.repeat(3, axis=0), (7, 2), ROWS),
         (lambda x: x.repeat([3, 0, 1, 1, 0, 0, 5], axis=0), (7, 2), ROWS),
         (lambda x: np.stack([x, x], axis=1), (7, 2), ROWS),
@@ -79,6 +82,21 @@ def test_take_from_a_split_table_reduces_the_picks_and_leaves_the_table():
     (table, whole), (ids, picks) = case.input((1000, 16), ROWS), case.input((8,), LINE.layout(), "int64")
     case.output(table[ids * 300], whole[picks * 300], LINE.layout())
     assert traffic(case.compile()) == [("all_reduce", 2 * 3 * 8 * 16 * 8)]
+
+
+@pytest.mark.parametrize(
+    "index", [np.arange(401) * 37 % 401, np.arange(401)[::-1], np.arange(900) % 7 * 60, np.arange(0, 401, 3)]
+)
+def test_constant_indices_move_each_row_once_to_each_other_rank_that_wants_it(index):
+    deliveries = {(row, rank) for row, rank in zip(index, owners(len(index))) if rank != owners(401)[row]}
+    assert received(lambda x: x[index], (401, 256), ROWS, ROWS) == len(deliveries) * 256 * 8
+
+
+def test_gradient_of_a_constant_permutation_moves_the_rows_that_change_owner():
+    index, case = np.arange(401) * 37 % 401, Case()
+    (x, _), (weights, whole) = case.input((401, 256), ROWS), case.input((401, 256), ROWS)
+    case.output(bx.grad((x[index] * weights).sum(), [x])[0], whole[index.argsort()], ROWS)
+    assert case.compile().bytes_received == np.count_nonzero(owners(401) != owners(401)[index]) * 256 * 8
 
 
 def test_take_by_split_ids_gathers_the_ids_and_scatters_the_picks():

@@ -10,7 +10,8 @@ from tests.ops import checker
 
 def staged(x):
     flags = (x > 2).any(0)
-    return x.cumsum(0), x.argmax(0), x.argmin(), np.sort(x, 0), x.var(0), x.T @ x, x.max(0), flags
+    shuffled = np.tile(x, 9000)[[3, 0, 4, 4, 1, 2]]
+    return x.cumsum(0), x.argmax(0), x.argmin(), np.sort(x, 0), x.var(0), x.T @ x, x.max(0), flags, shuffled
 
 
 def main():

@@ -1,0 +1,50 @@
+"""Coordinates of a regular grid, and slopes on one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import ArgumentError, ShapeError, UnsupportedError
+from boxing.ops.arguments import normalize_axes
+from boxing.ops.joining import concatenate
+from boxing.ops.reductions import mean_dtype
+from boxing.ops.slicing import slice_along
+from boxing.ops.views import broadcast_arrays
+from boxing.recording import Tensor, implements, tape_of
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f'indexing={indexing!r} is unknown. Use "xy" or "ij".')
+    dims = list(range(len(xi)))
+    if indexing == "xy":
+        dims[:2] = dims[1::-1]
+    vectors = map(tape_of(xi).tensor, xi)
+    axes = [x.reshape([x.size if dim == own else 1 for dim in range(len(xi))]) for x, own in zip(vectors, dims)]
+    return tuple(axes) if sparse else broadcast_arrays(*axes)
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    x = tape_of([f, *varargs]).tensor(f)
+    dims = normalize_axes(axis, x.ndim)
+    spacings = varargs * len(dims) if len(varargs) == 1 else varargs or (1.0,) * len(dims)
+    if len(spacings) != len(dims) or any(map(np.ndim, spacings)):
+        raise UnsupportedError("the lazy np.gradient needs an even grid. Give one spacing, or one for each axis.")
+    if any(x.shape[dim] < 2 for dim in dims):
+        raise ShapeError(f"a tensor of shape {x.shape} has no slope along a dim shorter than 2. Give axis=.")
+    x = x.astype(mean_dtype(x, None))
+    slopes = tuple(_slope(x, dim, spacing) for dim, spacing in zip(dims, spacings))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slope(x: Tensor, dim: int, spacing: Any) -> Tensor:
+    def rise(start: int, stop: int, reach: int) -> Any:
+        difference = slice_along(x, dim, start + reach, stop + reach) - slice_along(x, dim, start, stop)
+        return difference / (reach * spacing)
+
+    last = x.shape[dim] - 1
+    return concatenate([rise(0, 1, 1), rise(0, last - 1, 2), rise(last - 1, last, 1)], dim).astype(x.dtype)
