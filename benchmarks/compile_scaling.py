@@ -10,6 +10,7 @@ import numpy as np
 
 import boxing as bx
 from boxing import S
+from boxing.passes.ordering import resident_bytes
 
 
 def layered(ops, mesh):
@@ -60,8 +61,10 @@ def ratios(small, large, rounds=3):
 
 
 def arena_over_live(graph):
-    memory = bx.compile(graph)._compilation.memory
-    return memory.peak_bytes / max(memory.live_bytes)
+    """Without the inputs and variables, which have nothing to pack."""
+    compilation = bx.compile(graph)._compilation
+    resident = resident_bytes(compilation.compiled.program)
+    return (compilation.memory.peak_bytes - resident) / (max(compilation.memory.live_bytes) - resident)
 
 
 def mlp_step():
@@ -95,7 +98,7 @@ def main():
         print(f"{build}, 50,000 ops over 5,000 (at most 13):", ratios((build, 5000, 2, 4), (build, 50000, 2, 4)))
     print("1,000 ops, 4,096 ranks over 8 (at most 2):", ratios(("layered", 1000, 2, 4), ("layered", 1000, 64, 64), 5))
     for name, graph in [("MLP step", mlp_step()), ("transformer block", transformer_block())]:
-        print(f"{name}, buffers over the peak of live bytes (at most 1.1): {arena_over_live(graph):.3f}")
+        print(f"{name}, arena over the peak of live bytes (at most 1.1): {arena_over_live(graph):.3f}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.structure import Assign, Cause, Check, Sink, To
+from boxing.ir.written import rounds_to_half
 from boxing.layouts import Layout
 from boxing.passes.as_written import arising_axes, fixed_strategy, written_layouts
 
@@ -43,7 +44,7 @@ class Causes:
         written = written_layouts(program)
         asks: dict[Value, Reasons] = {}
         for node in reversed(program):
-            moved = [asks[r] for r in node.results if r in asks and made.get(r) != written[r]]
+            moved = [asks[r] for r in node.results if r in asks and (made.get(r) != written[r] or rounds_to_half(node))]
             self._anticipated[node] = reasons = _joined([_request(node), *moved])
             for arg, layout in zip(node.args, strategies[node].args if reasons and node in strategies else ()):
                 if made.get(arg) == layout:

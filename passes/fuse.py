@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
-from boxing.ir.structure import Sink
+from boxing.ir.structure import Input, Sink
 from boxing.passes.ordering import Readiness, growth, heights, is_gather, resident_bytes, sorted_by_position
 from boxing.schedule.collective import Collective, Pattern
 from boxing.schedule.costs import Topology, crosses_hosts, hops_of, link_of, node_seconds
@@ -34,7 +34,7 @@ class _Need(NamedTuple):
 
 
 def fuse(program: Program, topology: Topology, bucket_bytes: int | None, spare_memory: bool = True) -> Program:
-    """With `spare_memory`, gathers may come early by up to an eighth of a rank's inputs and variables."""
+    """With `spare_memory`, early gathers and late scatters may hold an eighth of a rank's inputs and variables."""
     if sum(isinstance(node.op, Collective) for node in program) < 2:
         return program
     sweep = _Sweep(program, topology, LARGEST_BUCKET if bucket_bytes is None else bucket_bytes)
@@ -109,7 +109,7 @@ class _Sweep:
     def _fill(self, queue: list[int]) -> tuple[list[Node], str]:
         """The next bucket's members, and what kept the one after them out."""
         first = self.program[heapq.heappop(queue)]
-        members, size, early = [first], _buffer_bytes(first), 0
+        members, size, early, held = [first], _buffer_bytes(first), 0, 0
         need = self.needs[first.results[0]]
         if size > self.cap:
             return members, f"the one before is over the cap of {self.cap:,} bytes, and travels alone"
@@ -122,6 +122,10 @@ class _Sweep:
                 early += growth(node)
                 if early > self.early_bytes:
                     return members, "it is needed later, and gathering it early would cost memory"
+            if not isinstance(self.links.producer[members[-1].args[0]].op, Input):
+                held -= min(growth(members[-1]), 0)
+                if held > self.early_bytes and self._is_long(first, size):
+                    return members, "the one before frees memory, and would hold it while waiting for this one"
             if self._is_worth_starting(members[-1], node, size):
                 return members, "the one before can travel while this one's data is computed"
             heapq.heappop(queue)
@@ -132,9 +136,12 @@ class _Sweep:
     def _is_worth_starting(self, last: Node, following: Node, size: int) -> bool:
         if not self.overlapping or not crosses_hosts(_pattern(last), self.topology):
             return False
-        latency, bandwidth = link_of(_pattern(last), self.topology)
         between = self.clock[self.position[following]] - self.clock[self.position[last]]
-        return size / bandwidth >= LATENCIES_PER_BUCKET * latency and between > latency
+        return self._is_long(last, size) and between > link_of(_pattern(last), self.topology)[0]
+
+    def _is_long(self, member: Node, size: int) -> bool:
+        latency, bandwidth = link_of(_pattern(member), self.topology)
+        return size / bandwidth >= LATENCIES_PER_BUCKET * latency
 
 
 def _needs(program: Program, links: Links, position: dict[Node, int]) -> dict[Value, _Need]:

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice, product
 
 from boxing.errors import LayoutError
@@ -25,7 +26,7 @@ from boxing.layouts.volumes import largest_shard
 from boxing.passes.as_written import Choices, fixed_strategy
 from boxing.passes.place import Steps
 from boxing.passes.routes import find_route, spread
-from boxing.passes.weights import SplitWeights, split_weights
+from boxing.passes.weights import Sharers, SplitWeights, parallel_products, sharers_of, split_weights
 from boxing.schedule.costs import Topology
 
 MAX_ROUNDS = 4
@@ -34,7 +35,7 @@ MAX_SEEDS = 3
 MAX_COMBINATIONS = 9
 WEIGHT_PREFERENCE = 1.5
 GUARD_FACTOR = 100
-"""Gathering a guarded weight is priced as sending all of the op's operands this many times."""
+"""Undoing a guarded split is priced as sending all of the op's operands this many times."""
 
 # Ties between equal communication go to less work a rank, and then to what the user wrote.
 WORK_SHARE = 1e-5
@@ -46,13 +47,15 @@ Given = tuple[Layout | None, ...]
 def infer_layouts(program: Program, topology: Topology) -> Iterator[Choices]:
     """Choices to try, the preferred one first.
 
-    A split weight is never gathered for a product that runs as written without that. Where either a
-    weight or an activation must move, weights stay put unless that costs `WEIGHT_PREFERENCE` times more.
+    A product stays shared among the ranks that share it as written, and a split weight is never gathered for
+    one that runs without that. Where either a weight or an activation must move, weights stay put unless
+    that costs `WEIGHT_PREFERENCE` times more.
     """
     weights = split_weights(program)
-    cost, cheapest = _Search(program, topology, {n: w for n, w in weights.items() if not w.contested}).run()
+    search = partial(_Search, program, topology, parallel_products(program))
+    cost, cheapest = search({node: each for node, each in weights.items() if not each.contested}).run()
     if any(each.contested and each.gathered_by(cheapest[node]) for node, each in weights.items()):
-        other_cost, keeping = _Search(program, topology, weights).run()
+        other_cost, keeping = search(weights).run()
         if other_cost <= WEIGHT_PREFERENCE * cost and _gathers(weights, keeping) < _gathers(weights, cheapest):
             yield Choices(keeping)
     yield Choices(cheapest)
@@ -63,8 +66,10 @@ def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) ->
 
 
 class _Search:
-    def __init__(self, program: Program, topology: Topology, guarded: dict[Node, SplitWeights]) -> None:
-        self.program, self.topology, self.guarded = program, topology, guarded
+    def __init__(
+        self, program: Program, topology: Topology, parallel: dict[Node, Sharers], guarded: dict[Node, SplitWeights]
+    ) -> None:
+        self.program, self.topology, self.parallel, self.guarded = program, topology, parallel, guarded
         self.chosen: dict[Node, Strategy] = {}
         self.candidates: dict[Node, dict[Strategy, float]] = {}
         """Each strategy's own small cost, apart from its boxings."""
@@ -163,13 +168,19 @@ class _Search:
         known = self.candidates.setdefault(node, {})
         for strategy in strategies:
             if strategy not in known:
-                known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth + self._inner_cost(
-                    node, strategy
-                )
-                if node in self.guarded:
-                    operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
-                    price = GUARD_FACTOR * operands / self.topology.network_bandwidth
-                    known[strategy] += price * self.guarded[node].gathered_by(strategy)
+                tie_breaker = _tie_breaker(node, strategy) / self.topology.bandwidth
+                known[strategy] = tie_breaker + self._inner_cost(node, strategy) + self._guard_cost(node, strategy)
+
+    def _guard_cost(self, node: Node, strategy: Strategy) -> float:
+        """The price of undoing the user's splits, by gathering a weight or repeating a product on several ranks."""
+        breaches = self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
+        if node in self.parallel and not self.parallel[node] <= sharers_of(strategy):
+            # Where a product must be repeated or a weight gathered, it is the weight.
+            breaches += 3
+        if not breaches:
+            return 0.0
+        operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
+        return breaches * GUARD_FACTOR * operands / self.topology.network_bandwidth
 
     def _inner_cost(self, node: Node, strategy: Strategy) -> float:
         """Of the boxings within an op that expands into several steps, such as cumsum's carries."""

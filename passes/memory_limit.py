@@ -22,6 +22,11 @@ class Economy(NamedTuple):
     regathered: tuple[Gap, ...] = ()
 
 
+class TooLarge(LimitError):
+    needed = 0
+    """Bytes a rank at the peak of the smallest plan that was found."""
+
+
 def fit_memory(
     routed: Program,
     limit: int,
@@ -46,10 +51,11 @@ def fit_memory(
             needed = bisect_left(range(len(gaps)), True, key=partial(fits, economy))
             return economy._replace(regathered=gaps[:needed])
     attempts = [attempt(economy._replace(regathered=each)) for economy in ladder[1:] for each in ((), gaps)]
+    attempts.append(attempt(ladder[0]))
     raise _too_large(*min(attempts, key=lambda found: found[1].peak_bytes), limit)
 
 
-def _too_large(program: Program, profile: MemoryProfile, limit: int) -> LimitError:
+def _too_large(program: Program, profile: MemoryProfile, limit: int) -> TooLarge:
     made_at = {result: node.source for node in program for result in node.results}
     lines = [
         f"  {size:>15,}  {value.label}: {value!r}, from {short_line(made_at.get(value, ''))}"
@@ -58,4 +64,6 @@ def _too_large(program: Program, profile: MemoryProfile, limit: int) -> LimitErr
     more = [f"  and {len(profile.at_peak) - 10} smaller ones"] * (len(profile.at_peak) > 10)
     head = f"the plan needs {profile.peak_bytes:,} bytes a rank, but memory_limit is {limit:,}. At the peak it holds:"
     remedy = "Split the largest over more ranks, donate inputs, or raise the limit."
-    return LimitError("\n".join([head, *lines, *more, remedy]), program[profile.peak_index].source)
+    error = TooLarge("\n".join([head, *lines, *more, remedy]), program[profile.peak_index].source)
+    error.needed = profile.peak_bytes
+    return error

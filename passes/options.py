@@ -46,7 +46,8 @@ def parse_options(given: dict[str, Any]) -> Options:
     _check_names(given, [each.name for each in fields(Options)], "option")
     chosen = {name: value for name, value in given.items() if value is not None}
     if "disable" in chosen:
-        chosen["disable"] = (chosen["disable"],) if isinstance(chosen["disable"], str) else tuple(chosen["disable"])
+        names = chosen["disable"]
+        chosen["disable"] = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
         _check_names(chosen["disable"], PASSES, "pass that can be disabled")
     for name in {"bucket_bytes", "memory_limit"} & chosen.keys():
         size = chosen[name]

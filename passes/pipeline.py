@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from boxing.errors import LimitError
 from boxing.ir import Program
 from boxing.passes.as_written import Choices, choose_as_written, settle_outputs
 from boxing.passes.collapse_chains import collapse_chains
@@ -14,7 +15,7 @@ from boxing.passes.fuse import fuse
 from boxing.passes.fuse_kernels import fuse_kernels
 from boxing.passes.implicit import report_implicit
 from boxing.passes.infer_layouts import infer_layouts
-from boxing.passes.memory_limit import Economy, fit_memory
+from boxing.passes.memory_limit import Economy, TooLarge, fit_memory
 from boxing.passes.options import Options
 from boxing.passes.ordering import just_in_time
 from boxing.passes.place import place
@@ -26,6 +27,7 @@ from boxing.passes.share import share_repeats
 from boxing.passes.shrink_first import shrink_first
 from boxing.passes.storage import MemoryProfile, memory_profile
 from boxing.passes.verify import verify
+from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.costs import Topology, bytes_received, communication_seconds
 
@@ -42,6 +44,20 @@ class Compilation(NamedTuple):
 
 
 def run_passes(recorded: Program, options: Options) -> Compilation:
+    """Saving bytes can cost memory, so a plan that is over its limit goes back towards the program as written."""
+    quiet = replace(options, implicit="allow")
+    retreats = [replace(quiet, disable=(*options.disable, "share", "infer_layouts")), replace(quiet, optimize=False)]
+    refusals = []
+    for attempt in [options, *retreats] if options.optimize else [options]:
+        try:
+            return _compile(recorded, attempt)
+        except TooLarge as refusal:
+            refusals.append(refusal)
+    smallest = min(refusals, key=lambda refusal: refusal.needed)
+    raise LimitError(smallest.reason, smallest.source)
+
+
+def _compile(recorded: Program, options: Options) -> Compilation:
     # The order of additions follows from the layouts, which must then not depend on the hosts.
     topology = Topology() if options.reproducible else options.topology
     stages = {"record": recorded}
@@ -103,12 +119,20 @@ def _layout_choices(program: Program, options: Options, topology: Topology) -> I
 
 
 def _is_no_worse(routed: Program, baseline: Program, topology: Topology) -> bool:
-    if bytes_received(routed) > bytes_received(baseline):
+    """No more bytes, and no more time; but fewer bytes in no more calls may load one rank more, as few rows do."""
+    saved = bytes_received(baseline) - bytes_received(routed)
+    if saved < 0:
         return False
+    if saved and _calls(routed) <= _calls(baseline):
+        return True
     allowed = communication_seconds(baseline, topology) * (1 + 1e-9)
     if communication_seconds(routed, topology) <= allowed:
         return True
     return communication_seconds(fuse(routed, topology, None), topology) <= allowed
+
+
+def _calls(program: Program) -> int:
+    return sum(isinstance(node.op, Collective) for node in program)
 
 
 def _schedule(program: Program, economy: Economy, options: Options, stages: Stages) -> Compiled:

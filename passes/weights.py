@@ -1,4 +1,4 @@
-"""Which splits of inputs and variables layout inference should respect, since they save the user memory."""
+"""The splits that layout inference should respect, since they save the user memory or arithmetic."""
 
 from __future__ import annotations
 
@@ -8,8 +8,22 @@ from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.structure import Input, To
 from boxing.ir.written import nearest_strategy
 from boxing.layouts import Layout
-from boxing.passes.as_written import written_layouts
+from boxing.passes.as_written import choose_as_written, written_layouts
 from boxing.schedule.costs import is_view
+
+Sharers = frozenset[int]
+"""The mesh axes along which ranks do different parts of an op's work."""
+
+
+def sharers_of(strategy: Strategy) -> Sharers:
+    return frozenset(axis for layout in strategy.args for axis in layout.split_axes)
+
+
+def parallel_products(program: Program) -> dict[Node, Sharers]:
+    """The ops with arithmetic worth sharing that are shared as written."""
+    written = choose_as_written(program, reduce_at_once=True).strategies
+    products = (node for node in written if len(node.args) > 1 and node.op.flops(*node.specs))
+    return {node: sharers for node in products if (sharers := sharers_of(written[node]))}
 
 
 class SplitWeights(NamedTuple):

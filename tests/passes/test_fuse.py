@@ -116,3 +116,16 @@ def test_halos_of_a_grid_larger_than_the_cap_share_one_exchange():
     u = graph.input("u", (6000, 6000), "float64", bx.Mesh(x=2, y=2).layout(S(0), S(1)))
     graph.output("v", u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
     assert traffic(bx.compile(graph, bucket_bytes=2**20)) == [("exchange", 4 * 5998 * 8)]
+
+
+@pytest.mark.parametrize(("width", "calls"), [(12, 1), (1200, 8)])
+def test_scatters_into_a_split_accumulator_fuse_only_while_waiting_costs_little_memory(width, calls):
+    graph = bx.Graph()
+    total = graph.input("total", (width, width), "float32", ROWS)
+    for k in range(8):
+        x = graph.input(f"x{k}", (6, width), "float32", ROWS)
+        total = total + (x.T @ x).to(ROWS)
+    graph.output("y", total, ROWS)
+    plan = bx.compile(graph)
+    assert kinds(plan) == ["reduce_scatter"] * calls
+    assert calls == 1 or plan.peak_bytes <= bx.compile(graph, optimize=False).peak_bytes

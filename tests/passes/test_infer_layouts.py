@@ -208,3 +208,38 @@ def test_slow_network_steers_which_axis_carries_the_traffic():
         return {group for c in case.compile(**options).collectives for group in c.groups}
 
     assert groups(topology=bx.Topology(ranks_per_host=2)) == {(0, 1), (2, 3)}
+
+
+def test_pythons_sum_of_all_reduces_is_one_all_reduce_even_with_scalars_added():
+    case = Case()
+    tensors, arrays = zip(*(case.input(SHAPE, PENDING) for _ in range(4)))
+    case.output(sum(3 - x.to(WHOLE) for x in tensors), sum(3 - a for a in arrays), WHOLE)
+    assert traffic(case.compile()) == [("all_reduce", REDUCE)]
+
+
+def test_pending_maximum_of_half_floats_passes_a_maximum():
+    case = Case()
+    x, a = case.input(SHAPE, MESH.layout(P("max")), "float16")
+    case.output(x.to(WHOLE).max(0), a.max(0), WHOLE)
+    assert traffic(case.compile()) == [("all_reduce", 2 * 6 * 2 * 2)]
+
+
+def test_all_reduce_then_a_slice_is_a_scatter_with_fewer_rows_than_ranks():
+    case, mesh = Case(), bx.Mesh(x=6)
+    x, a = case.input((2, 5000), mesh.layout(P()))
+    case.output(x.to(mesh.layout()), a, mesh.layout(S(0)))
+    assert traffic(case.compile()) == [("reduce_scatter", 5 * a.nbytes)]
+
+
+def test_products_are_not_repeated_on_every_rank_to_save_their_gradients_a_scatter():
+    graph, mesh, width, layers = bx.Graph(), bx.Mesh(x=4), 1024, 8
+    h = graph.input("x", (4096, width), "float32", mesh.layout(S(0)))
+    weights = [graph.variable(f"w{k}", (width, width), "float32", mesh.layout(S(0))) for k in range(layers)]
+    for w in weights:
+        h = np.tanh(h @ w.to(mesh.layout()))
+    for w, gradient in zip(weights, bx.grad((h * h).mean(), weights)):
+        graph.assign(w, w - gradient)
+    plan = bx.compile(graph)
+    for kind in "all_gather", "reduce_scatter":
+        assert sum(size for each, size in traffic(plan) if each == kind) == layers * width * width * 4 * 3
+    assert plan.peak_bytes <= bx.compile(graph, optimize=False).peak_bytes

@@ -63,6 +63,7 @@ def test_reproducible_average_follows_its_formula_bit_for_bit(ranks, reduce_avg)
     [
         ({"optimise": True}, "Did you mean optimize"),
         ({"disable": ["fusion"]}, "Choose from dead_code"),
+        ({"disable": 3}, "Choose from dead_code"),
         ({"bucket_bytes": "4MB"}, "number of bytes"),
         ({"memory_limit": -1}, "number of bytes"),
         ({"implicit": "raise"}, '"allow", "warn" or "error"'),
@@ -124,3 +125,18 @@ def test_verifier_rejects_corrupted_programs():
     ]:
         with pytest.raises(VerificationError, match=message):
             verify(tuple(corrupted))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_reduction_that_was_asked_for_is_not_implicit(dtype):
+    case = Case()
+    x, a = case.input((6, 4), ROWS, dtype)
+    case.output(bx.all_reduce(x.sum(0), "x"), a.sum(0))
+    case.output((x.T @ x).to(MESH.layout()), a.T @ a)
+    assert kinds(case.compile(implicit="error")) == ["all_reduce"]
+
+
+def test_named_collective_of_an_array_points_to_reshard():
+    with pytest.raises(bx.BoxingError, match=r"bx\.reshard"):
+        bx.all_reduce(np.ones(3), "x")

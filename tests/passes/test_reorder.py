@@ -48,8 +48,16 @@ def test_weight_is_gathered_again_only_to_keep_within_the_limit():
     tight = case.compile(memory_limit=limit)
     assert tight.peak_bytes <= limit
     assert free.bytes_received < tight.bytes_received < 12 * weight * 2
-    with pytest.raises(bx.BoxingError, match="memory_limit"):
-        case.compile(memory_limit=limit, disable=["regather"])
+    assert case.compile(memory_limit=limit, disable=["regather"]).bytes_received == 12 * weight * 2
+
+
+def test_limit_that_the_program_meets_as_written_is_met():
+    case = Case()
+    x, a = case.input((300, 30), ROWS, "float32")
+    case.output(x.astype("float64").to(WHOLE), a.astype("float64"), WHOLE)
+    free, written = case.compile(), case.compile(optimize=False)
+    assert (free.bytes_received, written.bytes_received) == (2 * a.nbytes, 4 * a.nbytes)
+    assert case.compile(memory_limit=written.peak_bytes).peak_bytes <= written.peak_bytes < free.peak_bytes
 
 
 def test_plan_that_cannot_fit_names_the_tensors_at_the_peak():

@@ -84,3 +84,35 @@ def test_shrink_first_leaves_a_widening_cast_after_the_move():
     x, a = case.input(SHAPE, ROWS)
     case.output(x.to(bx.Mesh(y=2, ranks=[3, 4]).layout(S(0))).astype("complex128"), a.astype("complex128"))
     assert traffic(case.compile()) == [("exchange", N)]
+
+
+OTHER = bx.Mesh(y=2, ranks=[3, 4]).layout(S(0))
+
+
+def test_collapse_chains_sees_through_transposes():
+    case = Case()
+    (x, a), (y, b) = case.input(SHAPE, PENDING), case.input(SHAPE, ROWS)
+    case.output(x.to(ROWS).T.to(WHOLE), a.T)
+    case.output(y.to(OTHER).T, b.T, COLUMNS)
+    assert traffic(case.compile()) == [("all_reduce", 4 * N)]
+
+
+def test_shrink_first_sees_through_a_transpose():
+    case = Case()
+    x, a = case.input(SHAPE, ROWS)
+    case.output(x.to(OTHER).T[:2], a.T[:2])
+    assert traffic(case.compile()) == [("exchange", N // 3)]
+
+
+def test_shrink_first_combines_tensors_before_they_go_to_another_mesh():
+    case = Case()
+    (x, a), (y, b) = case.input(SHAPE, ROWS), case.input(SHAPE, ROWS)
+    case.output(x.to(OTHER) * y.to(OTHER), a * b)
+    assert traffic(case.compile()) == [("exchange", N)]
+
+
+def test_shrink_first_leaves_tensors_that_lie_differently():
+    case = Case()
+    (x, a), (y, b) = case.input(SHAPE, ROWS), case.input(SHAPE, COLUMNS)
+    case.output(x.to(OTHER) * y.to(OTHER), a * b)
+    assert traffic(case.compile()) == [("exchange", 2 * N)]
