@@ -93,7 +93,7 @@ def _timings(team: Team, ranks: tuple[int, ...], kinds: list[str], sizes: list[i
 
 
 def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Timing:
-    """One collective of a tensor that has just been written, and is then read, as in a real plan."""
+    """One collective of a tensor that an op has just made, and is then read, as in a real plan."""
     # A square matrix, so that an all_to_all packs its columns as it must in most plans.
     shape = (max(math.isqrt(nbytes // 4) // mesh.size, 1) * mesh.size,) * 2
     before, after = map(mesh.layout, CHANGES[kind])
@@ -102,8 +102,9 @@ def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Ti
     plan, times = compile(graph), [0.0]
     with plan.load(transport=transport) as exe:
         source, result = exe.inputs["x"], exe.outputs["y"]
+        operand = np.ones_like(source, np.float32)
         for turn in range(0 if source is None else min(max((32 << 20) // nbytes, 4), 60)):
-            source.fill(turn)
+            np.add(operand, turn, out=source)
             start = time.perf_counter()
             exe.run()
             times.append(time.perf_counter() - start)

@@ -46,7 +46,7 @@ def _collective(transfer: Transfer, meshes: dict[Mesh, int]) -> dict[str, Any]:
         "group_count": transfer.group_count,
         "group_size": transfer.group_size,
         **_cost(transfer),
-        "not_fused": transfer.op.unfused or None,
+        "not_fused": transfer.not_fused or None,
         "tensors": [_tensor(member, meshes) for member in transfer.members],
     }
 

@@ -8,13 +8,14 @@ from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
 from boxing.errors import BoundsError, short_line
+from boxing.kernels.naming import step_name
 from boxing.reports.facts import Facts, Member, Transfer
 from boxing.reports.stages import pass_table
-from boxing.reports.summary import folded, headline, notes
+from boxing.reports.summary import common_name, folded, headline, notes
 from boxing.reports.surprises import surprises
 from boxing.reports.timeline import predict
 from boxing.schedule.collective import Pattern
-from boxing.wording import counted, duration, listed, numbers, size, table
+from boxing.wording import counted, duration, numbers, size, table
 
 MOST_MEMBERS = 8
 MOST_AT_PEAK = 5
@@ -73,7 +74,7 @@ def groups_in_words(pattern: Pattern) -> str:
 
 def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
     first = repeats[0]
-    times = f", {len(repeats):,} times; each:" if len(repeats) > 1 else ""
+    times = f", {len(repeats):,} times; the first:" if len(repeats) > 1 else ""
     yield f"#{numbers([transfer.number for transfer in repeats])} {first.kind} over {first.over}{times}"
     rows = [
         ["groups", groups_in_words(first.op.pattern)],
@@ -88,7 +89,7 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
     for members, following in zip(shown, [*shown[1:], None]):
         member, spec = members[0], members[0].hop.spec
         names = (
-            member.name if len(members) == 1 else f"{listed((m.name for m in members), 2)}; each of {len(members):,}"
+            member.name if len(members) == 1 else f"{common_name([m.name for m in members])}; each of {len(members):,}"
         )
         rows.append(
             ["tensor", f"{names}: {spec.dtype}{list(spec.shape)} {member.change}, {size(member.bytes_received)}"]
@@ -100,16 +101,17 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
     if left := sum(map(len, largest[len(shown) :])):
         rows.append(["and", f"{counted(left, 'smaller tensor')}, which plan.explain({first.number}) lists"])
     if first.op.unfused:
-        rows.append(["not fused", first.op.unfused])
+        rows.append(["not fused", first.not_fused])
     yield from table(rows)
 
 
 def _memory(facts: Facts) -> Iterator[str]:
     memory = facts.compilation.memory
     node = facts.program[memory.peak_index]
-    yield f"Memory peaks at {size(memory.peak_bytes)} a rank, at {short_line(node.source)} {node.op.name}"
+    yield f"Memory peaks at {size(memory.peak_bytes)} a rank, at {short_line(node.source)} {step_name(node.op)}"
     rows = [
-        [size(held), facts.names.get(value, value.label), repr(value)] for value, held in memory.at_peak[:MOST_AT_PEAK]
+        [size(held), facts.names.get(value, value.label), facts.type_text(value)]
+        for value, held in memory.at_peak[:MOST_AT_PEAK]
     ]
     if rest := memory.at_peak[MOST_AT_PEAK:]:
         rows.append([size(sum(held for _, held in rest)), f"{len(rest):,} more", ""])

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from boxing.ir import Node, Program, Value
-from boxing.ir.structure import Assign, Cause, Check, Input, Sink
+from boxing.ir.structure import Cause, Check, Sink
 from boxing.layouts import Layout, Mesh
 from boxing.layouts.volumes import Counts
 from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
+from boxing.reports.names import tensor_names
 from boxing.schedule.collective import Collective, Hop
-from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, is_view, node_seconds
-from boxing.schedule.local import Keep, MakePartial, Rescale
+from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, node_seconds
 from boxing.schedule.traffic import received, volume
 from boxing.wording import numbers
 
@@ -33,14 +34,21 @@ class Member(NamedTuple):
     """One tensor in a collective."""
 
     name: str
-    hop: Hop
+    before: Value
+    after: Value
     cause: Cause
+    only_halo: bool
+    """Whether each rank reads the part that it had where it lies, and makes no new shard."""
+
+    @property
+    def hop(self) -> Hop:
+        return Hop(self.before.spec, self.before.layout, self.after.layout)
 
     @property
     def change(self) -> str:
         source, target = self.hop.source, self.hop.target
         if source.mesh == target.mesh:
-            return f"{source} -> {target}"
+            return f"{source} -> {target}{', halo only' * self.only_halo}"
         return f"{source} on {mesh_name(source.mesh)} -> {target} on {mesh_name(target.mesh)}"
 
     @property
@@ -59,6 +67,15 @@ class Transfer(NamedTuple):
     bytes_received: int
     busiest: int
     seconds: float
+    neighbour: int | None
+    """The number of the collective that it did not join."""
+
+    @property
+    def not_fused(self) -> str:
+        if self.neighbour in (None, self.number - 1):
+            return self.op.unfused
+        named = self.op.unfused.replace("the one before", f"#{self.neighbour}")
+        return named if named != self.op.unfused else f"with #{self.neighbour}, as {named}"
 
     @property
     def kind(self) -> str:
@@ -115,8 +132,18 @@ def busiest_bytes(hops: Iterable[Hop]) -> int:
     return int(by_rank.max())
 
 
+def _collectives(program: Program) -> Program:
+    return tuple(node for node in program if isinstance(node.op, Collective))
+
+
+def _identity(node: Node) -> Hashable:
+    """What a collective keeps when its exchanges are cut down to halos."""
+    assert isinstance(node.op, Collective)
+    return node.op.pattern, frozenset(node.args), frozenset(node.op.causes)
+
+
 def totals_of(program: Program, topology: Topology) -> Totals:
-    nodes = tuple(node for node in program if isinstance(node.op, Collective))
+    nodes = _collectives(program)
     busiest = busiest_bytes(hop for node in nodes for hop in hops_of(node))
     return Totals(len(nodes), bytes_received(nodes), busiest, communication_seconds(nodes, topology))
 
@@ -150,52 +177,49 @@ class Facts:
         return totals_of(self.compilation.baseline, self.topology)
 
     @cached_property
-    def names(self) -> dict[Value, str]:
-        """A tensor goes by its input's name, or else that of the output that it becomes, or else its op's."""
-        given = {node.op.key for node in self.program if isinstance(node.op, Input)}
-        names: dict[Value, str] = {}
-        for node in reversed(self.program):
-            made = [names.setdefault(result, result.label) for result in node.results]
-            if isinstance(node.op, Sink) and not isinstance(node.op, Check):
-                made = [node.op.key]
-            elif not isinstance(node.op, Collective | Keep | MakePartial | Rescale):
-                continue
-            names.update(
-                {arg: name for arg, name in zip(node.args, made) if arg.label not in given and name != arg.label}
-            )
-        return names | self._updates(names)
+    def whole_program(self) -> Program:
+        """Before kernels were fused, which hides ops and cuts exchanges down to halos."""
+        return [program for name, program in self.compilation.stages.items() if name != "fuse_kernels"][-1]
 
-    def _updates(self, names: dict[Value, str]) -> dict[Value, str]:
-        """Gradients are all called matmul or the like, so name the variable that each is sent to update."""
-        updates: dict[Value, str] = {}
-        renamed = {}
-        given = {node.op.key for node in self.program if isinstance(node.op, Input | Sink)}
-        for node in reversed(self.program):
-            if isinstance(node.op, Assign):
-                updates[node.args[0]] = node.op.key
-            elif isinstance(node.op, Collective):
-                for arg, result in zip(node.args, node.results):
-                    if result in updates and names[result] not in given:
-                        updates[arg] = updates[result]
-                        renamed[arg] = renamed[result] = f"{names[result]} for {updates[result]}"
-            elif (node.op.elementwise or is_view(node)) and (
-                keys := [updates[r] for r in node.results if r in updates]
-            ):
-                for arg in node.args:
-                    if arg.spec.size == node.results[0].spec.size:
-                        # An optimiser's state has a longer name than its parameter.
-                        updates[arg] = min(*keys, updates.get(arg, keys[0]), key=len)
-        return renamed
+    @cached_property
+    def halos(self) -> dict[Value, Value]:
+        """The slivers that travel in place of whole shards, each with the tensor that it is cut from."""
+        whole = {result for node in self.whole_program for result in node.results}
+        sent = (pair for node in _collectives(self.program) for pair in zip(node.results, node.args))
+        return {result: arg for result, arg in sent if result not in whole}
+
+    @cached_property
+    def names(self) -> dict[Value, str]:
+        names = tensor_names(self.whole_program)
+        labels = {result: result.label for node in self.program for result in node.results}
+        return labels | names | {halo: f"halo of {names[whole]}" for halo, whole in self.halos.items()}
+
+    def layout_text(self, value: Value) -> str:
+        return "halo" if value in self.halos else str(value.layout)
+
+    def type_text(self, value: Value) -> str:
+        return f"{value.dtype}{list(value.shape)} {self.layout_text(value)}"
 
     @cached_property
     def transfers(self) -> list[Transfer]:
-        found: list[Transfer] = []
-        for node in self.program:
-            if isinstance(node.op, Collective):
-                hops = hops_of(node)
-                members = tuple(map(Member, (self.names[result] for result in node.results), hops, node.op.causes))
-                figures = bytes_received([node]), busiest_bytes(hops), node_seconds(node, self.topology)
-                found.append(Transfer(len(found) + 1, node, node.op, members, *figures))
+        uncut: dict[Hashable, deque[Node]] = defaultdict(deque)
+        for node in _collectives(self.whole_program):
+            uncut[_identity(node)].append(node)
+        wholes = {node: uncut[_identity(node)].popleft() for node in _collectives(self.program)}
+        places = {whole.results[0]: number for number, whole in enumerate(wholes.values(), 1)}
+        # The reason for not fusing is about the order in which collectives stood before they were reordered.
+        fused = [places[node.results[0]] for node in _collectives(self.compilation.stages.get("fuse", ()))]
+        neighbours = {number: before for before, number in pairwise(fused)}
+        found = []
+        for number, (node, whole) in enumerate(wholes.items(), 1):
+            assert isinstance(whole.op, Collective)
+            arriving = set(node.results)
+            members = tuple(
+                Member(self.names[after], before, after, cause, after not in arriving)
+                for before, after, cause in zip(whole.args, whole.results, whole.op.causes)
+            )
+            figures = bytes_received([node]), busiest_bytes(hops_of(node)), node_seconds(node, self.topology)
+            found.append(Transfer(number, node, whole.op, members, *figures, neighbours.get(number)))
         return found
 
     @cached_property

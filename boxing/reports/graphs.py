@@ -8,6 +8,7 @@ from typing import Any
 from boxing.errors import short_line
 from boxing.ir import Node, Value
 from boxing.ir.structure import Check, Constant, Input, Sink
+from boxing.kernels.naming import step_name
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.costs import slowest_rank_seconds
@@ -28,7 +29,7 @@ def role_of(node: Node) -> str:
 
 
 def name_of(node: Node) -> str:
-    return node.op.key if isinstance(node.op, Input | Sink) and not isinstance(node.op, Check) else node.op.name
+    return node.op.key if isinstance(node.op, Input | Sink) and not isinstance(node.op, Check) else step_name(node.op)
 
 
 def steps_of(facts: Facts) -> list[Node]:
@@ -58,7 +59,7 @@ def to_networkx(facts: Facts) -> Any:
         )
     for maker, reader, value in edges_of(steps):
         described = {"name": facts.names[value], "shape": value.shape, "dtype": str(value.dtype)}
-        graph.add_edge(maker, reader, **described, layout=str(value.layout))
+        graph.add_edge(maker, reader, **described, layout=facts.layout_text(value))
     return graph
 
 
@@ -71,7 +72,9 @@ def to_dot(facts: Facts) -> str:
             carried = f"{counted(len(transfer.members), 'tensor')}, {size(transfer.bytes_received)}"
             words = [f"#{transfer.number} {transfer.kind} over {transfer.over}", carried]
         lines.append(f"n{index} [label={_label(*words, short_line(node.source))} {_DOT_STYLES[role_of(node)]}]")
-    lines += [f"n{maker} -> n{reader} [label={_label(repr(value))}]" for maker, reader, value in edges_of(steps)]
+    lines += [
+        f"n{maker} -> n{reader} [label={_label(facts.type_text(value))}]" for maker, reader, value in edges_of(steps)
+    ]
     return "digraph plan {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 

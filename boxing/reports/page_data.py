@@ -41,9 +41,10 @@ def page_data(facts: Facts) -> dict[str, Any]:
     steps, memory = steps_of(facts), facts.compilation.memory
     step_at = {node: index for index, node in enumerate(steps)}
     maker = {result: step_at[node] for node in steps for result in node.results}
+    maker |= {member.after: step_at[transfer.node] for transfer in facts.transfers for member in transfer.members}
     tensor_at = {value: index for index, value in enumerate(maker)}
     lines: _Index[str] = _Index()
-    maps: _Index[tuple[Layout, Spec]] = _Index()
+    maps: _Index[tuple[Layout, Spec, str]] = _Index()
     timeline = predict(facts.program, facts.topology)
     span = dict(zip(facts.program, timeline.spans))
     idle = {maker[node.args[0]]: span[node] for node in facts.program if isinstance(node.op, Wait)}
@@ -61,19 +62,20 @@ def page_data(facts: Facts) -> dict[str, Any]:
         }
 
     def tensor(value: Value) -> dict[str, Any]:
-        return {"name": printable(facts.names[value]), "map": maps[value.layout, value.spec], "step": maker[value]}
+        shards = maps[value.layout, value.spec, facts.layout_text(value)]
+        return {"name": printable(facts.names[value]), "map": shards, "step": maker[value]}
 
     def collective(transfer: Transfer) -> dict[str, Any]:
         members = [
             {
-                "before": tensor_at[before],
-                "after": tensor_at[after],
+                "before": tensor_at[member.before],
+                "after": tensor_at[member.after],
                 "bytes": member.bytes_received,
                 "asked": member.cause.asked,
                 "why": printable(member.cause.why),
                 "lines": [lines[source] for source in member.cause.sources],
             }
-            for member, before, after in zip(transfer.members, transfer.node.args, transfer.node.results)
+            for member in transfer.members
         ]
         return {
             "number": transfer.number,
@@ -84,7 +86,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
             "bytes": transfer.bytes_received,
             "busiest": transfer.busiest,
             "idle": idle[step_at[transfer.node]],
-            "unfused": transfer.op.unfused,
+            "unfused": transfer.not_fused,
             "members": sorted(members, key=lambda member: -member["bytes"]),
         }
 
@@ -116,12 +118,12 @@ def page_data(facts: Facts) -> dict[str, Any]:
     }
 
 
-def _shard_map(layout: Layout, spec: Spec) -> dict[str, Any]:
+def _shard_map(layout: Layout, spec: Spec, written: str) -> dict[str, Any]:
     grid = shard_map(layout, spec.shape)
     return grid._asdict() | {
         "notes": [printable(note) for note in grid.notes],
         "type": f"{spec.dtype}{list(spec.shape)}",
-        "layout": str(layout),
+        "layout": written,
         "mesh": printable(mesh_name(layout.mesh)),
         "partial": bool(layout.partial),
         "bytes": largest_shard(layout, spec.shape) * spec.dtype.itemsize,
@@ -163,7 +165,9 @@ def _places(steps: list[Node]) -> Iterator[tuple[int, int]]:
         column.append(max((column[maker] + 1 for maker in reads[index]), default=0))
     # A weight stands beside the layer that uses it, not in one tall first column.
     for index in reversed(range(len(steps))):
-        if read_by[index] and len(reads[index]) <= 1 and role_of(steps[index]) != "collective":
+        gathers_weights = all(role_of(steps[maker]) == "input" for maker in reads[index])
+        may_move = gathers_weights if role_of(steps[index]) == "collective" else len(reads[index]) <= 1
+        if read_by[index] and may_move:
             column[index] = min(column[reader] for reader in read_by[index]) - 1
     row: dict[int, int] = {}
     taken: dict[int, dict[int, int]] = defaultdict(dict)

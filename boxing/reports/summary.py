@@ -13,6 +13,7 @@ from boxing.wording import counted, listed, numbers, printable, size, table
 FOLD_FROM = 6
 """Fewer collectives than this each get a line."""
 MOST_LINES = 24
+LONGEST_NAME = 40
 
 
 def headline(facts: Facts) -> str:
@@ -53,9 +54,10 @@ def _lines(folds: list[list[Transfer]]) -> list[str]:
         first, cause = repeats[0], repeats[0].cause
         kind = first.kind if len(repeats) == 1 else f"{len(repeats):,} x {first.kind}"
         why = f"{short_line(cause.sources[0])} {cause.why}"
-        rows.append(
-            [numbers([t.number for t in repeats]), kind, first.over, size(_bytes_of(repeats)), _carried(repeats), why]
-        )
+        if all(len(transfer.members) == 1 for transfer in repeats):
+            why = why.replace(f" {first.members[0].before.label} as (", " it as (")
+        places = numbers([transfer.number for transfer in repeats]).partition(" (")[0]
+        rows.append([places, kind, first.over, size(_bytes_of(repeats)), _carried(repeats), why])
     lines = table(rows, right=[3])
     if rest := [transfer for repeats in largest[MOST_LINES:] for transfer in repeats]:
         lines.append(f" and {len(rest):,} smaller ones, {size(_bytes_of(rest))} in all, which plan.explain() lists")
@@ -67,8 +69,28 @@ def _carried(repeats: list[Transfer]) -> str:
     changes = list(dict.fromkeys(member.change for member in members))
     change = f": {changes[0]}" if len(changes) == 1 else ""
     if len(members) == len(repeats):
-        return listed((member.name for member in members), 1) + change
+        name = common_name([member.name for member in members])
+        ops = listed((member.after.label for member in members), 2)
+        return _shortened(ops if name.endswith("...") and len(ops) < len(name) else name) + change
     return f"{len(members):,} tensors, fused{change}"
+
+
+def common_name(names: list[str]) -> str:
+    """One name for several tensors, with a star for the numbers in which layers differ."""
+    if len(set(names)) == 1:
+        return names[0]
+    patterns = list(dict.fromkeys(re.sub(r"\d+", "*", name) for name in names))
+    return patterns[0] + ", ..." * (len(patterns) > 1)
+
+
+def _shortened(name: str) -> str:
+    """An op's name starts it, and the end of a dotted path says most."""
+    if len(name) <= LONGEST_NAME:
+        return name
+    start = name[: name.rfind(" ", 0, LONGEST_NAME // 2) + 1]
+    end = name[len(start) + 2 - LONGEST_NAME :]
+    parts = end.partition(".")[2]
+    return f"{start}...{parts if '.' in parts else end[1:]}"
 
 
 def notes(facts: Facts) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Value
 from boxing.ir.structure import Input
+from boxing.kernels.naming import step_name
 from boxing.layouts import Layout
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective
@@ -52,7 +53,8 @@ def _along(layout: Layout) -> str:
 
 def _gathered(facts: Facts) -> Iterator[Surprise]:
     for transfer in facts.transfers:
-        for member, before, after in zip(transfer.members, transfer.node.args, transfer.node.results):
+        for member in transfer.members:
+            before, after = member.before, member.after
             grows = after.shard_bytes > before.shard_bytes and _copies(after.layout) > _copies(before.layout)
             if grows and after.shard_bytes >= (LARGE if member.cause.asked else LARGE_UNASKED):
                 message = (
@@ -80,7 +82,7 @@ def _skewed(facts: Facts) -> Iterator[Surprise]:
         for value in node.results:
             if value.shard_bytes < LEAST_SKEWED_BYTES or skew(value) < SKEW:
                 continue
-            if skewed.isdisjoint(node.args):
+            if skewed.isdisjoint(node.args) and value not in facts.halos:
                 message = (
                     f"{facts.names[value]} {value.shape} is split unevenly as {value.layout}: one rank holds "
                     f"{size(value.shard_bytes)}, {skew(value):.1f} times the mean, and the others wait "
@@ -97,7 +99,7 @@ def _repeated_work(facts: Facts) -> Iterator[Surprise]:
         layout = node.results[0].layout
         if _copies(layout) > 1 and node.op.flops(*node.specs) * _copies(layout) / layout.mesh.size >= HEAVY_FLOPS:
             message = (
-                f"{_copies(layout):,} ranks each compute the same {node.op.name}. "
+                f"{_copies(layout):,} ranks each compute the same {step_name(node.op)}. "
                 f"Split one of its arguments along {_along(layout)} to share the work."
             )
             yield Surprise("repeated_work", message, node, node.source, sum(arg.shard_bytes for arg in node.args))

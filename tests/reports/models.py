@@ -32,6 +32,14 @@ def sums(names, reduction="sum", ranks=3):
     return g
 
 
+def stencil(width):
+    """Each of 2 ranks needs one row of the other's."""
+    g = bx.Graph()
+    u = g.variable("u", (256, width), "float32", bx.Mesh(x=2).layout(S(0)))
+    g.assign(u, u.at[1:-1].set((u[:-2] + u[2:]) / 2))
+    return g
+
+
 def hostile():
     """With markup in a tensor's name, an axis's name and a source line."""
     mesh, g = bx.Mesh(**{HOSTILE: 2}), bx.Graph()

@@ -21,6 +21,20 @@ from boxing.wording import printable
 from tests.passes.random_programs import random_case, random_layout, random_mesh
 from tests.reports.models import HOSTILE, LAYER_LINE, hostile, mlp, sums
 
+# "..." stands for any text.
+VERSION_1 = """{
+ "version": 1, "meshes": [{"axes": {"x": 2}, "ranks": null}], "peak_bytes": PEAK,
+ "totals": {"collectives": 1, "bytes_received": 2048, "busiest_rank_bytes": 1024, "predicted_seconds": 2.0},
+ "baseline": {"collectives": 1, "bytes_received": 2048, "busiest_rank_bytes": 1024, "predicted_seconds": 2.0},
+ "collectives": [{
+  "kind": "all_reduce", "reduction": "sum", "axes": ["x"], "group_count": 1, "group_size": 2,
+  "bytes_received": 2048, "busiest_rank_bytes": 1024, "predicted_seconds": 2.0, "not_fused": null,
+  "tensors": [{
+   "name": "a", "shape": [256], "dtype": "float32", "bytes_received": 2048, "asked": true, "why": "...",
+   "before": {"mesh": 0, "layout": "(P)"}, "after": {"mesh": 0, "layout": "(B)"}, "sources": ["..."]}]}],
+ "warnings": [{"code": "replicated", "message": "...", "source": "..."}]
+}"""
+
 
 def test_json_has_the_figures_of_the_formula():
     document = json.loads(bx.compile(mlp(), topology=bx.Topology(latency=1, bandwidth=32768)).to_json())
@@ -33,7 +47,7 @@ def test_json_has_the_figures_of_the_formula():
     assert collective == {"kind": "all_reduce", "reduction": "sum", **groups, **cost, "not_fused": None}
     assert tensor.pop("sources")[0].endswith(LAYER_LINE)
     assert tensor == {
-        "name": "matmul",
+        "name": "matmul of down0",
         "shape": [128, 128],
         "dtype": "float32",
         "before": {"mesh": 0, "layout": "(S0, P)"},
@@ -42,6 +56,21 @@ def test_json_has_the_figures_of_the_formula():
         "asked": False,
         "why": "matmul contracts a split dim",
     }
+
+
+def test_json_still_has_all_that_a_stored_version_1_file_has():
+    def holds(now, stored):
+        if isinstance(stored, dict):
+            return all(holds(now[key], value) for key, value in stored.items())
+        if isinstance(stored, list):
+            return len(now) == len(stored) and all(map(holds, now, stored))
+        return isinstance(now, str) if stored == "..." else now == stored
+
+    g = sums("a", ranks=2)
+    g.output("w", g.input("w", (2**26,), "int8", bx.Mesh(x=2).layout()))
+    plan = bx.compile(g, topology=bx.Topology(latency=1, bandwidth=1024))
+    stored = json.loads(VERSION_1.replace("PEAK", str(plan.peak_bytes)))
+    assert holds(json.loads(plan.to_json()), stored)
 
 
 def test_every_json_key_is_documented():
@@ -60,6 +89,8 @@ def test_all_reports_of_a_random_program_agree_with_the_plan(seed, tmp_path):
     found = [(c["kind"], c["bytes_received"], c["group_count"], c["group_size"]) for c in document["collectives"]]
     assert found == [(c.kind, c.bytes_received, len(c.groups), len(c.groups[0])) for c in plan.collectives]
     assert sum(size for _, size in graph.nodes(data="bytes_received")) == plan.bytes_received
+    unoptimised = bx.compile(random_case(seed).graph, optimize=False)
+    assert document["baseline"] == pytest.approx(json.loads(unoptimised.to_json())["totals"])
     assert plan.explain().splitlines()[0] == str(plan).splitlines()[0]
     plan.to_html(tmp_path / "plan.html")
     traffic = json.loads(re.search(r'json">(.*?)</script>', (tmp_path / "plan.html").read_text())[1])["traffic"]

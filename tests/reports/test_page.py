@@ -2,11 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import boxing as bx
 from boxing.wording import printable
-from tests.reports.models import HOSTILE, LAYER_CODE, LAYER_LINE, hostile, mlp, sums
+from tests.reports.models import HOSTILE, LAYER_CODE, LAYER_LINE, hostile, mlp, stencil, sums
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -70,6 +71,35 @@ def test_clicking_a_collective_in_the_table_graph_or_timeline_shows_its_cause_an
     assert page.inner_text("#details h2") == "#1 all_reduce over tp"
 
 
+def test_the_busiest_pair_of_ranks_is_drawn_in_full_colour(show):
+    # 0.2 + 0.8 * 3 / 3 rounds to more than 1.
+    mesh, g = bx.Mesh(x=2), bx.Graph()
+    g.output("y", g.input("x", (4,), "int8", mesh.layout(bx.S(0, [3, 1]))), mesh.layout())
+    page = show(bx.compile(g))
+    opacities = """(canvas) => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, 200, 200);
+        return [[180, 70], [70, 180]].map(([x, y]) => data[4 * (200 * y + x) + 3]);
+    }"""
+    busy, quiet = page.locator("#traffic canvas").evaluate(opacities)
+    assert busy == 255 and quiet == pytest.approx(255 * (0.2 + 0.8 / 3), abs=1)
+
+
+def test_a_halo_exchange_shows_whole_shards_before_and_after(show):
+    page = show(bx.compile(stencil(2**15)))
+    page.locator("#details tr.pick", has_text="u[0:254").click()
+    assert page.locator("#details figcaption").all_inner_texts() == ["before (S0[128,126])", "after (S0)"]
+
+
+def test_a_gathered_weight_stands_beside_the_layer_that_reads_it(show):
+    mesh, g = bx.Mesh(x=2), bx.Graph()
+    x = g.input("x", (4096, 8), "float32", mesh.layout(bx.S(0)))
+    for layer in range(3):
+        x = np.tanh(x @ g.input(f"w{layer}", (8, 8), "float32", mesh.layout(bx.S(0))).to(mesh.layout()))
+    g.output("y", x)
+    steps = show(bx.compile(g, disable="fuse")).evaluate("plan.steps.map((step) => [step.op, step.place[0]])")
+    assert [at + 1 for op, at in steps if op == "all_gather"] == [at for op, at in steps if op == "matmul"]
+
+
 def test_dragging_zooms_the_timeline_in(show):
     page = show(bx.compile(mlp(2), topology=bx.Topology(latency=1)))
     page.drag_and_drop(
@@ -107,7 +137,7 @@ def test_page_stays_small_and_searchable_at_5000_ops_and_4096_ranks(show, tmp_pa
     assert (tmp_path / "plan.html").stat().st_size < 3e6
     assert page.evaluate("plan.steps.length") > 5000 and page.locator("*").count() < 3000
     page.fill("#find-tensor", "down999")
-    page.click("#tensors tr.pick")
+    page.locator("#tensors").get_by_text("down999", exact=True).click()
     assert page.locator("#details .shard").all_inner_texts()[-1] == "7, 15, ..., 4095"
     assert "down999" in page.locator(".step.chosen").text_content()
     assert "Each stands for 64 ranks" in page.inner_text("#traffic")

@@ -1,10 +1,17 @@
+import json
+import re
+
 import numpy as np
 import pytest
 
 import boxing as bx
 from boxing import B, P, S
 from boxing.wording import duration, numbers, size
-from tests.reports.models import LAYER_CODE, LAYER_LINE, hostile, mlp, sums
+from examples.llm.config import Config
+from examples.llm.finetuning import record_training
+from examples.llm.model import make_strategy
+from tests.passes.random_programs import random_case
+from tests.reports.models import LAYER_CODE, LAYER_LINE, hostile, mlp, stencil, sums
 
 
 def words(text):
@@ -30,9 +37,10 @@ def test_busiest_rank_is_found_over_the_whole_run_and_not_collective_by_collecti
 
 def test_thirty_layers_fold_into_one_line():
     lines = words(bx.compile(mlp(30)))
+    why = "matmul contracts a split dim"
     # Each all-reduce is 2 groups x 2 x 32 KiB.
     assert lines[2:] == [
-        f"1-30 30 x all_reduce tp 3.8 MiB matmul: (S0, P) -> (S0, B) {LAYER_LINE} matmul contracts a split dim",
+        f"1-30 30 x all_reduce tp 3.8 MiB matmul of down*: (S0, P) -> (S0, B) {LAYER_LINE} {why}",
         "Output layouts chosen: y (S0, B)",
     ]
 
@@ -59,7 +67,7 @@ def test_an_op_that_replicates_a_dim_is_named_and_warned_of_when_large():
         g.output("y", np.sort(g.input("x", (length,), "float32", mesh.layout(S(0)))), mesh.layout(B))
         return bx.compile(g)
 
-    assert "sort replicates x" in str(sorting(64))
+    assert "sort replicates it" in str(sorting(64))
     assert "Warnings" not in sorting(64).explain()
     assert "x is replicated along x, from 1.0 MiB to 4.0 MiB a rank, because sort" in sorting(2**20).explain()
 
@@ -91,7 +99,7 @@ def test_explain_gives_every_fact_of_a_collective():
         "groups 2 of 2 ranks: [0, 1] [2, 3]",
         "received 128 KiB in all, 32.0 KiB by the busiest rank",
         "predicted 100 us",
-        "tensor matmul: float32[128, 128] (S0, P) -> (S0, B), 128 KiB",
+        "tensor matmul of down1: float32[128, 128] (S0, P) -> (S0, B), 128 KiB",
         "why matmul contracts a split dim (inferred)",
         f"line {LAYER_LINE} {LAYER_CODE}",
         "not fused it needs the result of the one before",
@@ -104,11 +112,53 @@ def test_one_collective_lists_all_its_tensors_and_says_that_they_were_asked_for(
     assert "asked for" in text and "inferred" not in text
 
 
-def test_a_gradient_goes_by_the_variable_that_it_updates():
+@pytest.mark.parametrize("width", [4, 512], ids=["plain", "fused kernels"])
+def test_a_gradient_goes_by_the_variable_that_it_updates(width):
     mesh, g = bx.Mesh(dp=2), bx.Graph()
-    x, w = g.input("x", (512, 4), "float32", mesh.layout(S(0))), g.variable("w", (4, 4), "float32", mesh.layout(B))
+    x = g.input("x", (128 * width, width), "float32", mesh.layout(S(0)))
+    w = g.variable("w", (width, width), "float32", mesh.layout(B))
     g.assign(w, w - np.tanh(bx.grad(np.tanh(x @ w).sum(), [w])[0]))
     assert "for w: (P) -> " in str(bx.compile(g))
+
+
+def test_a_tensor_with_no_name_goes_by_its_op_and_the_nearest_input():
+    mesh, g = bx.Mesh(x=2), bx.Graph()
+    x, rate = g.input("x", (64, 8), "float32", mesh.layout(S(0))), g.input("rate", (), "float32", mesh.layout(B))
+    g.output("y", np.exp(x.T.sum(1)) + np.exp((np.tanh(x) * rate).max(0)))
+    text = bx.compile(g).explain()
+    assert "sum of x: float32[8]" in text and "max after x: float32[8]" in text
+
+
+def test_a_halo_exchange_is_shown_between_whole_layouts_and_is_not_called_skewed():
+    plan = bx.compile(stencil(2**15))
+    text = plan.explain()
+    # One row of 2^15 float32 travels in each direction.
+    assert "u[0:254, 0:32768]: float32[254, 32768] (S0[128,126]) -> (S0), halo only, 128 KiB" in text
+    assert "add+divide" in text and "Warnings" not in text
+    assert not any(re.search(r"S0\[(0,1|1,0)\]", report) for report in (str(plan), text, plan.to_json(), plan.to_dot()))
+
+
+def test_the_reason_for_not_fusing_names_its_neighbour_after_reordering():
+    moved = 0
+    for seed in range(40):
+        plan = bx.compile(random_case(seed).graph, topology=bx.Topology(ranks_per_host=1))
+        collectives = json.loads(plan.to_json())["collectives"]
+        for at, collective in enumerate(collectives):
+            if found := re.fullmatch(
+                r"(?:the one before|#(\d+)) is of another kind, (\w+)", str(collective["not_fused"])
+            ):
+                neighbour = collectives[int(found[1] or at) - 1]
+                assert neighbour["kind"] == found[2] != collective["kind"]
+                moved += bool(found[1])
+    assert moved
+
+
+def test_a_30_layer_llama_training_step_fits_on_a_screen():
+    config = Config(vocab=4096, embed=576, mlp=1536, layers=30, heads=9, kv_heads=3, head_size=64)
+    plan = bx.compile(record_training(config, make_strategy("tensor", bx.Mesh(model=3), config), 8, 128))
+    lines = str(plan).splitlines()
+    assert len(plan.collectives) > 4 * 30 and len(lines) < 12 and max(map(len, lines)) < 160
+    assert len(plan.explain().splitlines()) < 150
 
 
 def test_explain_shows_what_each_pass_changed_and_the_ir_after_it():

@@ -22,6 +22,17 @@ def test_a_topology_comes_back_from_its_file_however_an_editor_saved_it(encoding
     assert bx.Topology.load(path) == topology
 
 
+def test_a_version_1_file_opens(tmp_path):
+    (tmp_path / "t.json").write_text(
+        """{"version": 1, "ranks_per_host": 8, "latency": 1e-06, "bandwidth": 2e9, "network_latency": 3e-05,
+        "network_bandwidth": 4e8, "copy_bandwidth": 5e9, "flops": 6e10, "timings": [["all_gather", 2048, 7e-06]]}"""
+    )
+    topology = bx.Topology.load(tmp_path / "t.json")
+    assert (topology.ranks_per_host, topology.latency, topology.bandwidth) == (8, 1e-6, 2e9)
+    assert (topology.network_latency, topology.network_bandwidth) == (3e-5, 4e8)
+    assert (topology.copy_bandwidth, topology.flops, topology.timings) == (5e9, 6e10, (("all_gather", 2048, 7e-6),))
+
+
 def test_timings_are_interpolated_and_extended_but_only_within_a_host():
     assert predicted("a", timings=TIMINGS) == pytest.approx(2e-3)
     assert predicted("abcdefgh", timings=TIMINGS) == pytest.approx(8e-3)

@@ -29,6 +29,7 @@ const whole = (number) => Math.round(number).toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const rounded = (number) => (number < 99.95 ? number.toFixed(1) : whole(number));
 const clipped = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
+const ending = (text, most) => (text.length > most ? "…" + text.slice(1 - most) : text);
 const lengthOf = ([start, end]) => end - start;
 const mapOf = (tensor) => plan.maps[plan.tensors[tensor].map];
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
@@ -48,7 +49,7 @@ function duration(seconds) {
 function titleOf(step) {
   const { collective } = step;
   if (collective) return `#${collective.number} ${collective.kind} over ${collective.over}`;
-  return step.name === step.op ? step.op : `${step.op} ${step.name}`;
+  return step.role === "compute" || step.name === step.op ? step.name : `${step.op} ${step.name}`;
 }
 
 // Attributes for something that the mouse or the keyboard can pick.

@@ -55,7 +55,8 @@ function trafficMatrix([shape, unit], side) {
     const [column, row] = [at % count, Math.floor(at / count)];
     const [x, y] = [edge(column), edge(row)];
     context.fillStyle = value ? busy : rule;
-    context.globalAlpha = value ? 0.2 + (0.8 * value) / most : 0.35;
+    // A canvas ignores an alpha that rounding has taken past 1.
+    context.globalAlpha = value ? 1 - 0.8 * (1 - value / most) : 0.35;
     context.fillRect(x, y, edge(column + 1) - x - gap, edge(row + 1) - y - gap);
   });
   Object.assign(context, { globalAlpha: 1, fillStyle: colour("quiet"), textAlign: "center" });
@@ -116,12 +117,13 @@ function collectiveDetails(step) {
 
 function stepDetails(step) {
   const made = step.results.length ? step.results : step.args;
+  const caption = (tensor) => `${plan.tensors[tensor].name}: ${mapOf(tensor).type}, ${size(mapOf(tensor).bytes)} a rank`;
   return [
     html("h2", {}, titleOf(step)),
     sourceLine(step.line),
     definitions({ predicted: lengthOf(step.span) && duration(lengthOf(step.span)) }),
     html("h3", {}, "Who holds what"),
-    made.map((tensor) => shardMap(tensor, `${mapOf(tensor).type}, ${size(mapOf(tensor).bytes)} a rank`)),
+    made.map((tensor) => shardMap(tensor, caption(tensor))),
     step.args.length > 0 && [html("h3", {}, "Reads"), ...tensorRows(step.args, chooseTensor)],
   ];
 }

@@ -32,6 +32,7 @@ function setUpGraph() {
     const { collective } = step;
     const count = collective?.members.length ?? 1;
     const name = collective ? `#${collective.number} ${step.op}` : step.name;
+    const shortened = collective || step.role === "compute" ? clipped : ending;
     const carried = collective && (count > 1 ? `${counted(count, "tensor")}, ` : "") + size(collective.bytes);
     const classes = `step pick ${step.role} ${index === choice.step ? "chosen" : ""}`;
     const rect = (shift) => svg("rect", { x: shift, y: -shift, width: WIDTH, height: HEIGHT, rx: 5 });
@@ -40,7 +41,7 @@ function setUpGraph() {
       { class: classes, transform: `translate(${corners[index]})`, click: () => choose(index) },
       svg("title", {}, `${titleOf(step)}\n${plan.lines[step.line].where}`),
       (count > 1 ? [6, 3, 0] : [0]).map(rect),
-      svg("text", { x: WIDTH / 2, y: 14 }, clipped(name, 18)),
+      svg("text", { x: WIDTH / 2, y: 14 }, shortened(name, 18)),
       svg("text", { x: WIDTH / 2, y: 27 }, clipped(carried ?? mapOf(step.results[0] ?? step.args[0]).layout, 22)),
     );
   }

@@ -47,7 +47,7 @@ function showCollectives() {
     const change = `${mapOf(member.before).layout} → ${mapOf(member.after).layout}`;
     const fused = first.members.length > 1 && `${whole(sum(({ members }) => members.length))} tensors, fused`;
     const cells = [
-      repeats.length > 1 ? `${first.number}…${repeats.at(-1).number}` : `${first.number}`,
+      repeats.slice(0, 2).map(({ number }) => number).join(", ") + (repeats.length > 2 ? ", …" : ""),
       repeats.length > 1 ? `${whole(repeats.length)} × ${first.kind}` : first.kind,
       first.over,
       size(sum(({ bytes }) => bytes)),
