@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import secrets
+import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -122,6 +123,9 @@ def _begin(draft: Path, target: Path, header: Header) -> None:
     for left_by_a_killed_save in target.parent.glob(f"{glob.escape(target.name)}.{'??' * _TOKEN_BYTES}.partial"):
         left_by_a_killed_save.unlink()
     with draft.open("xb", buffering=0) as file:
+        # A private file stays private. Some file systems have no permissions to set.
+        with suppress(OSError):
+            draft.chmod(target.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)
         write_bytes(file.fileno(), header.encoded, 0)
         file.truncate(header.file_size)
 

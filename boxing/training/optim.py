@@ -59,6 +59,8 @@ class _Optimizer:
             _check_range("weight_decay", self.weight_decay)
         if self.clip_norm is not None:
             _check_range("clip_norm", self.clip_norm)
+        if self.clip_norm == 0:
+            raise ArgumentError("clip_norm=0 would scale every gradient to zero. For no clipping, leave it out.")
         if self.zero not in (0, 1, 2, 3):
             raise ArgumentError(f"zero is {self.zero!r}. Give a stage: 0, 1, 2 or 3.")
         if self.zero and not self.axes:
@@ -93,6 +95,7 @@ class _Optimizer:
         rule = self._rule(graph, self._rate(graph, done), graph.assign(done, done + 1))
         for weight, gradient in zip(prepared, reduced):
             decay = self.weight_decay(weight.name) if callable(self.weight_decay) else self.weight_decay
+            _check_range(f'the weight_decay of "{weight.name}"', decay)
             old = weight.variable.astype(gradient.dtype)
             new = rule(old, gradient, float(decay), self._state(graph, weight, weight.updated_in))
             graph.assign(weight.variable, pin(new.astype(weight.variable.dtype), weight.updated_in))

@@ -78,7 +78,7 @@ class Strategy:
         self._weight_axes: tuple[int, ...] = ()
         if isinstance(rules, str):
             rules = self._preset(rules, {"data": data, "model": model})
-        pairs = list(rules.items() if isinstance(rules, Mapping) else rules)
+        pairs = list(rules.items() if isinstance(rules, Mapping) else rules) if isinstance(rules, Iterable) else [rules]
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ArgumentError(f'the rules are {rules!r}. Give pairs, as in [("batch", "data"), ("mlp", "model")].')
         self._rules = [(self._known(name), self._splitting(axes)) for name, axes in pairs]
@@ -119,7 +119,7 @@ class Strategy:
     def layout(self, shape: Any, *names: str | None) -> Layout:
         """The layout of a tensor whose dims have these names. None names a dim that is never split."""
         shape = as_shape(shape)
-        dims = [name and self._known(name) for name in _one_for_each_dim(names, shape)]
+        dims = [None if name is None else self._known(name) for name in _one_for_each_dim(names, shape)]
         splits: dict[int, DimSplit] = {}
         for name, axes in self._rules:
             dim = next((d for d, each in enumerate(dims) if each == name and d not in splits), None)

@@ -140,6 +140,7 @@ def _entry(fields: dict[str, Any]) -> tuple[int, int, str, tuple[int, ...]]:
     (start, stop), shape = fields["data_offsets"], tuple(fields["shape"])
     if not all(type(number) is int and number >= 0 for number in (start, stop, *shape)):
         raise ValueError
+    np.broadcast_to(0, shape)  # raises on a shape that no array can have, even an empty one
     return start, stop, str(fields["dtype"]), shape
 
 

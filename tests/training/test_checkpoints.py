@@ -96,6 +96,17 @@ def test_a_hub_folder_of_several_bfloat16_files_loads_as_float32(tmp_path):
     assert_holds(exe, wide)
 
 
+def only_header(shape):
+    header = json.dumps({"w": {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}}).encode()
+    return len(header).to_bytes(8, "little") + header
+
+
+def test_saving_over_a_private_file_keeps_it_private(saved):
+    saved.chmod(0o600)
+    bx.save_checkpoint(saved, holding(bx.Mesh(x=2), known=True))
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
 DAMAGE = {
     "empty": (lambda data: b"", "0 bytes"),
     "cut in the header": (lambda data: data[:40], "whole header"),
@@ -104,6 +115,7 @@ DAMAGE = {
     "bad JSON": (lambda data: data.replace(b"{", b"\xff", 1), "not a valid list"),
     "missing field": (lambda data: data.replace(b"shape", b"shapo", 1), "not a valid list"),
     "wrong shape": (lambda data: data.replace(b"[5,3,7]", b"[5,3,8]"), '"cube" a place'),
+    "impossible shape": (lambda data: only_header(shape=[0, 2**70]), "not a valid list"),
     "pointer": (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     "pickle": (lambda data: b"PK\x03\x04" + data, "torch.save"),
 }

@@ -213,6 +213,8 @@ def test_half_precision_weights_have_float32_state():
         (lambda g, w, d: bx.optim.AdamW(lr=-1), "lr is -1"),
         (lambda g, w, d: bx.optim.AdamW(betas=(0.9, 1)), "less than 1"),
         (lambda g, w, d: bx.optim.SGD(nesterov=True), "needs momentum"),
+        (lambda g, w, d: bx.optim.SGD(clip_norm=0), "leave it out"),
+        (lambda g, w, d: bx.optim.SGD(weight_decay={"v": 0.1}.get).step(g, [w], [d]), 'of "w" is None'),
         (lambda g, w, d: bx.optim.SGD(zero=1), 'axes="dp"'),
         (lambda g, w, d: bx.optim.SGD(zero=4, axes="dp"), "0, 1, 2 or 3"),
         (lambda g, w, d: bx.optim.SGD(zero=1, axes="pd").step(g, [w], [d]), "no axis 'pd'"),

@@ -59,6 +59,7 @@ def test_blocks_keep_whole_heads_together(ranks, sizes):
     [
         (lambda: bx.annotate(activation(bx.Strategy("none", MESH)), "batch", "seq", "embd"), "Did you mean 'embed'"),
         (lambda: bx.annotate(activation(bx.Strategy("none", MESH)), "batch", "seq"), "one name, or None, for each"),
+        (lambda: bx.Strategy(None, MESH), "Give pairs"),
         (lambda: bx.Strategy("fdsp", MESH), "Did you mean 'fsdp'"),
         (lambda: bx.Strategy({"bacth": "data"}, MESH), "Did you mean 'batch'"),
         (lambda: bx.Strategy({"batch": "dat"}, MESH), "no axis 'dat'"),
