@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import hashlib
 import math
 import os
 import sys
@@ -10,13 +11,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from traceback import format_exception
 from types import TracebackType
 from typing import NoReturn
 
 from threadpoolctl import ThreadpoolController
 
-from boxing.runtime.watch import Watch
-from boxing.runtime.world import mpi
+from boxing.errors import BoxingError, RunError
+from boxing.runtime.watch import Failure, Watch
+from boxing.runtime.world import mpi, name_ranks
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -26,6 +29,7 @@ THREAD_VARIABLES = (
     "GOTO_NUM_THREADS",
 )
 _LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+SECONDS_TO_COMPARE = 0.1
 SECONDS_TO_LEAVE = 3.0
 
 watches: list[Watch] = []
@@ -58,11 +62,20 @@ def guard_exits() -> None:
         return os.getpid() == pid and not MPI.Is_finalized()
 
     def end_job(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        try:
+        if not is_in_job():
             previous(kind, error, traceback)
+            return
+        text, others = "", set[int]()
+        try:
+            if previous is sys.__excepthook__:
+                # Python would write it line by line, and several ranks' lines would be shuffled together.
+                text = "".join(format_exception(kind, error, traceback))
+            else:
+                previous(kind, error, traceback)
+            others = _wait_for_turn(error, text)
         finally:
-            if is_in_job():
-                _abort(f"raised {kind.__name__}", 130 if issubclass(kind, KeyboardInterrupt) else 1)
+            why = f"raised {kind.__name__}" + (f", as did {name_ranks(others)}" if others else "")
+            _abort(why, 130 if issubclass(kind, KeyboardInterrupt) else 1, text)
 
     def leave_at_exit() -> None:
         if is_in_job():
@@ -75,12 +88,44 @@ def guard_exits() -> None:
     atexit.register(leave_at_exit)
 
 
-def _abort(why: str, status: int) -> NoReturn:
+def _wait_for_turn(error: BaseException, text: str) -> set[int]:
+    """Leave it to another rank to end the job if that has the same to say. Gives the others that failed alike."""
+    is_ours = isinstance(error, BoxingError | KeyboardInterrupt)
+    kind = type(error).__name__ if is_ours else hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    mine = Failure(mpi().COMM_WORLD.rank, kind)
+
+    def failures_after(seconds: float) -> set[Failure]:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            for watch in watches:
+                watch.listen()
+            time.sleep(0.001)
+        return {failure for watch in watches for failure in watch.failures}
+
+    # A RunError tells that a peer is missing, and that peer's own error tells why.
+    follows = isinstance(error, RunError)
+    _flush()
+    if not any(follows or other.kind == kind for other in failures_after(0.005)):
+        for watch in watches:
+            watch.announce(mine)
+        heard = failures_after(SECONDS_TO_COMPARE)
+        if not any(other < mine if other.kind == kind else follows for other in heard):
+            return {other.world_rank for other in heard if other.kind == kind}
+    failures_after(SECONDS_TO_LEAVE)
+    return set()
+
+
+def _flush() -> None:
+    for stream in sys.stderr, sys.stdout:
+        with suppress(OSError, ValueError):
+            stream.flush()
+
+
+def _abort(why: str, status: int, traceback: str = "") -> NoReturn:
     world = mpi().COMM_WORLD
     with suppress(OSError, ValueError):
-        sys.stderr.write(f"boxing: rank {world.rank} {why}, so the job ends.\n")
-        sys.stderr.flush()
-        sys.stdout.flush()
+        sys.stderr.write(f"{traceback}boxing: rank {world.rank} {why}, so the job ends.\n")
+    _flush()
     # The launcher drops output that it hasn't forwarded by the time of the abort.
     with suppress(KeyboardInterrupt):
         time.sleep(0.2)

@@ -22,6 +22,8 @@ from boxing.runtime.world import Comm, name_ranks
 REPORT_TAG = 0
 REPORT_AFTER = 0.25
 POLLS_PER_LOOK = 16
+# A longer gap between looks means that the job was suspended, which must not count towards the timeout.
+LONGEST_LOOK = 0.5
 # Sleeping would slow a transfer that needs this rank's calls to advance, so such waits stay awake for longer.
 REST_AFTER = 0.02
 REST_AFTER_WITH_MESSAGES = 2.0
@@ -41,6 +43,14 @@ class Report(NamedTuple):
     awaited: tuple[int, ...] = ()
 
 
+class Failure(NamedTuple):
+    """A rank has an uncaught exception, and will end the job."""
+
+    world_rank: int
+    kind: str
+    """Equal on ranks whose messages would say the same."""
+
+
 class Watch:
     def __init__(self, comm: Comm, own: Series) -> None:
         self._comm, self._own = comm, own
@@ -52,6 +62,7 @@ class Watch:
         self._unread: dict[int, Any] = {}
         self._notices: list[Any] = []
         self.broken: list[Series] = []
+        self.failures: set[Failure] = set()
 
     def add(self, series: Series) -> None:
         self._live[series.key] = series
@@ -67,7 +78,7 @@ class Watch:
         messages: bool = True,
     ) -> None:
         """Poll until `done`. `place` says where this rank is, and which ranks it is waiting for."""
-        start = time.monotonic()
+        then, waited = time.monotonic(), 0.0
         rest_after = REST_AFTER_WITH_MESSAGES if messages else REST_AFTER
         next_look = min(REPORT_AFTER, series.timeout / 4)
         untold: set[int] | None = None
@@ -78,14 +89,15 @@ class Watch:
                 os.sched_yield()
             # This also advances transfers, ours and the application's, that a peer may be waiting for.
             self.listen()
-            waited = time.monotonic() - start
+            now = time.monotonic()
+            then, waited = now, waited + min(now - then, LONGEST_LOOK)
             if waited > next_look:
                 next_look = waited + 0.02
                 where, awaited = place()
                 report = self._report(False, series.key, where, tuple(rank for rank in awaited if rank != self._rank))
                 untold = self._tell(set(series.members) - {self._rank} if untold is None else untold, report)
                 if (fault := self._diagnose(series, report, waited)) and not done():
-                    self._announce(report)
+                    self.announce(report)
                     raise RunError(fault)
             if waited > rest_after:
                 time.sleep(min(waited / 200, 0.001))
@@ -93,15 +105,18 @@ class Watch:
     def listen(self) -> None:
         while (message := self._comm.improbe(tag=REPORT_TAG)) is not None:
             rank, report = message.recv()
-            self._heard[rank] = report
+            if isinstance(report, Failure):
+                self.failures.add(report)
+            else:
+                self._heard[rank] = report
 
     def abandon(self, series: Series) -> None:
         """Tell the peers that this rank won't finish its operation, so that they needn't wait for the timeout."""
         self.broken.append(series)
-        self._announce(self._report(False))
+        self.announce(self._report(False))
 
     def say_goodbye(self) -> None:
-        self._announce(self._report(True))
+        self.announce(self._report(True))
 
     def all_have_left(self) -> bool:
         """A goodbye is a peer's last message, so after all of them none is left for MPI to complain about."""
@@ -120,7 +135,7 @@ class Watch:
         counts = {series.key: series.count - bool(series.broken) for series in recent}
         return Report(counts, abandoned, exited, key, where, awaited)
 
-    def _announce(self, report: Report) -> None:
+    def announce(self, report: Report | Failure) -> None:
         self._notices += [self._comm.isend((self._rank, report), peer, REPORT_TAG) for peer in self._peers]
 
     def _tell(self, peers: set[int], report: Report) -> set[int]:
