@@ -35,7 +35,9 @@ for host in {" ".join(HOSTS)}; do
     ip -n $host link set link0 up
     tc -n $host qdisc add dev link0 root tbf rate 1gbit burst 256kb latency 50ms
 done
-until ip -n {HOSTS[0]} link show link0 | grep -q "state UP"; do sleep 0.1; done
+for host in {" ".join(HOSTS)}; do
+    until ip -n $host link show link0 | grep -q "state UP"; do sleep 0.1; done
+done
 exec ip netns exec {HOSTS[0]} "$@"
 """
 

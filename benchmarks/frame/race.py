@@ -10,6 +10,8 @@ from benchmarks.frame.job import Job, JobFailed
 from benchmarks.frame.spec import Form
 
 FINALISTS = 2
+WARM_UP_SECONDS = 0.1  # a longer iteration gains nothing from an untimed one before it
+SLOW_SECONDS, SLOW_HEATS, SLOW_ROUNDS = 0.25, 1, 7  # the schedule of a case that has a longer iteration
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Entry:
     heats: list = field(default_factory=list)  # seconds per iteration, in the rounds that choose finalists
     seconds: list = field(default_factory=list)  # the same in the rounds that count
     faults: list = field(default_factory=list)
+    warm_up: bool = False  # before the first round, the check has done it
 
     def ask(self, method, *arguments):
         if not self.error:
@@ -40,9 +43,10 @@ class Entry:
 
     def round(self, duration, record):
         """Time one round as its slowest rank saw it, and size the next to last `duration`."""
-        if ranks := self.ask("round", self.count):
+        if ranks := self.ask("round", self.count, self.warm_up):
             seconds, faults = map(max, zip(*ranks))
             record.append(seconds)
+            self.warm_up = seconds < WARM_UP_SECONDS
             self.faults.append(faults)
             self.count = max(1, round(duration / min(record[-3:])))
 
@@ -62,15 +66,18 @@ class Race:
 
     def run(self, arguments):
         entries = [self._enter(form) for form in self.forms]
+        slow = False
         for entry in entries:
             entry.prepare(arguments)
-            entry.round(self.duration / 4, [])
-        for entry in self._interleaved(entries, self.heats):
+            entry.round(self.duration / 4, first := [])
+            slow |= sum(first) > SLOW_SECONDS
+        heats, rounds = (SLOW_HEATS, SLOW_ROUNDS) if slow else (self.heats, self.rounds)
+        for entry in self._interleaved(entries, heats):
             entry.round(self.duration / 4, entry.heats)
         finalists = self._finalists(entries)
         for entry in finalists:
             entry.count = max(1, round(self.duration / min(entry.heats)))
-        for entry in self._interleaved(finalists, self.rounds):
+        for entry in self._interleaved(finalists, rounds):
             entry.round(self.duration, entry.seconds)
         for entry in finalists:
             entry.ask("check")

@@ -21,11 +21,12 @@ class Worker:
     def check(self, name):
         self.trials[name].check()
 
-    def round(self, name, count):
+    def round(self, name, count, warm_up):
         """Seconds and page faults per iteration."""
         step, first = self.trials[name].step, self.iterations + 1
         self.iterations += count + 1
-        step(first - 1)  # untimed: it refills the caches and lines the ranks up
+        if warm_up:
+            step(first - 1)  # untimed: it refills the caches and lines the ranks up
         gc.disable()
         faults = page_faults()
         start = time.perf_counter()
