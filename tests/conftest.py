@@ -2,6 +2,8 @@ import os
 
 # Without cached bytecode, every rank of every job spends a quarter of a second compiling the package.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# BLAS's idle threads spin, and take the cores from the tests that run beside them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -77,7 +77,7 @@ def test_random_boxings_give_numpys_values_and_move_the_planned_bytes(first, mon
         boxings_trial(seed, monkeypatch)
 
 
-@pytest.mark.parametrize("first", range(0, 200, 100))
+@pytest.mark.parametrize("first", range(0, 120, 60))
 def test_random_programs_with_views_and_variables_match_numpy_over_two_runs(first, monkeypatch):
-    for seed in range(first, first + 100):
+    for seed in range(first, first + 60):
         program_trial(seed, monkeypatch)

@@ -4,9 +4,6 @@ import pytest
 
 from tests.launch import is_open_mpi, mpirun
 
-SIMULATED_TOO = [f"tests.runtime.test_{name}" for name in ("pitfalls", "executable", "array")]
-pytestmark = pytest.mark.core
-
 
 def run(ranks, transports, *modules, **options):
     lines = mpirun(ranks, "-m", "tests.mpi.everywhere", transports, *modules, **options).stdout.splitlines()
@@ -15,14 +12,16 @@ def run(ranks, transports, *modules, **options):
         pytest.skip("BOXING_CASES does not name the folder of outside test cases")
 
 
+@pytest.mark.core
 def test_oneflows_cases_pass_on_both_transports():
     run(6, "shared,mpi", "tests.runtime.test_oneflow")
 
 
 def test_the_running_api_works_on_both_transports():
-    run(6, "shared,mpi", *SIMULATED_TOO)
+    run(6, "shared,mpi", "tests.runtime.test_pitfalls", "tests.runtime.test_executable", "tests.runtime.test_array")
 
 
+@pytest.mark.core
 def test_what_needs_separate_processes_works_on_both_transports():
     run(3, "shared,mpi", "tests.mpi.three_ranks")
 

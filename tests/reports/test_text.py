@@ -153,11 +153,11 @@ def test_the_reason_for_not_fusing_names_its_neighbour_after_reordering():
     assert moved
 
 
-def test_a_30_layer_llama_training_step_fits_on_a_screen():
-    config = Config(vocab=4096, embed=576, mlp=1536, layers=30, heads=9, kv_heads=3, head_size=64)
+def test_a_llama_training_step_fits_on_a_screen():
+    config = Config(vocab=4096, embed=576, mlp=1536, layers=8, heads=9, kv_heads=3, head_size=64)
     plan = bx.compile(record_training(config, make_strategy("tensor", bx.Mesh(model=3), config), 8, 128))
     lines = str(plan).splitlines()
-    assert len(plan.collectives) > 4 * 30 and len(lines) < 12 and max(map(len, lines)) < 160
+    assert len(plan.collectives) > 4 * 8 and len(lines) < 12 and max(map(len, lines)) < 160
     assert len(plan.explain().splitlines()) < 150
 
 

@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture
 def transport():
-    """Tests that take only this also run on 2, 3 and 4 real ranks: see test_under_mpirun.py."""
+    """Tests that take only this also run on real ranks: see test_under_mpirun.py."""
     return "simulate"
