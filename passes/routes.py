@@ -45,10 +45,6 @@ class Route(NamedTuple):
         """The cost that layout inference sees."""
         return self.latency * LATENCY_SHARE + self.transfer + self.copying * COPY_SHARE
 
-    @property
-    def communicates(self) -> bool:
-        return any(isinstance(leg.step, Pattern) for leg in self.legs)
-
 
 @lru_cache(maxsize=1 << 16)
 def find_route(spec: Spec, source: Layout, target: Layout, topology: Topology) -> Route:

@@ -42,13 +42,26 @@ def _integers(indices: Any, call: str) -> Index:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     table, index = tape_of([a, indices]).tensor(a), _integers(indices, "take")
-    table, dim = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
+    dim = 0 if axis is None else normalize_axis(axis, table.ndim)
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f'mode={mode!r} is unknown. Use "raise", "wrap" or "clip".')
-    if mode != "raise" and (length := table.shape[dim]):
+    length = table.size if axis is None else table.shape[dim]
+    if mode != "raise" and length:
         index = index.astype(np.intp)
         index = index % length if mode == "wrap" else index.clip(0, length - 1)
-    return getitem(table, (slice(None),) * dim + (index,))
+    return _take_flat(table, index) if axis is None else getitem(table, (slice(None),) * dim + (index,))
+
+
+def _take_flat(table: Tensor, index: Index) -> Tensor:
+    """Ravelling a table that is split past its first dim would move it, so the index is unravelled instead."""
+    if not (table.size and table.layout and any(split.dim for split in table.layout.splits)):
+        return getitem(ravel(table), index)
+    outer: Any = index.astype(np.intp) if isinstance(index, Tensor) else in_bounds(index, table.size, 0)
+    inner: list[Index] = []
+    for length in table.shape[:0:-1]:
+        outer, place = divmod(outer, length)
+        inner.insert(0, place)
+    return getitem(table, (outer, *inner))
 
 
 @implements(np.take_along_axis)

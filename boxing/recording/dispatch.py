@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from boxing.errors import UnsupportedError
+import numpy as np
+
+from boxing.errors import DTypeError, UnsupportedError
+from boxing.recording.aliases import unshared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,10 +46,22 @@ def no_lazy_form(name: str) -> str:
     return f"{name} has no lazy form. {_REMEDIES.get(name, remedy)}"
 
 
+def refuse_lookalike(value: Any) -> None:
+    """These mean more than their elements, so as a constant they would give another answer than in NumPy."""
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        raise DTypeError("an operand is a masked array, whose mask would be lost. Pass its .filled(value).")
+    if isinstance(value, np.matrix):
+        raise DTypeError("an operand is a np.matrix, for which * is a matrix product. Pass np.asarray of it.")
+    if type(value).__module__.startswith("scipy.sparse"):
+        raise DTypeError("an operand is a sparse matrix. Declare it with g.csr_input, or pass its .toarray().")
+
+
 def call_lazy(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     function = LAZY_FORMS.get(key)
     if function is None:
         raise UnsupportedError(no_lazy_form(name))
+    for operand in (*args, *kwargs.values()):
+        refuse_lookalike(operand)
     try:
         result = function(*args, **kwargs)
     except TypeError:
@@ -60,4 +74,4 @@ def call_lazy(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
             ) from None
         raise
     # Even a call that changes nothing gives another object, so that += on a copy leaves the original alone.
-    return copy.copy(result) if args and result is args[0] else result
+    return unshared(result) if args and result is args[0] and hasattr(result, "tape") else result

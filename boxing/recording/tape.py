@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import GraphError, short_line, user_line, warn
+from boxing.errors import GraphError, user_line
 from boxing.ir import Array, Literal, Node, Op, Value
 from boxing.ir.op import result_specs
 from boxing.ir.spec import as_dtype, within_limits
 from boxing.ir.structure import Check, Constant, Input, To
 from boxing.ir.written import extend_written
 from boxing.layouts import Layout
+from boxing.recording.aliases import warn_of_lost_write
+from boxing.recording.dispatch import refuse_lookalike
 from boxing.recording.tensor import Tensor
 
 
@@ -41,13 +43,9 @@ class Tape:
         """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
         if isinstance(value, Tensor):
             if value.augmented_at and not self.source_override:
-                warn(
-                    f"this tensor still has its value from before the operator such as += at "
-                    f"{short_line(value.augmented_at)}, which only rebound a name. NumPy would have changed it. Use "
-                    "that line's result, or write a = a + b there if you mean the old value."
-                )
-                value.augmented_at = ""
+                warn_of_lost_write(value)
             return self.owned(value)
+        refuse_lookalike(value)
         try:
             array = np.asarray(value, dtype)
         except GraphError:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from boxing.errors import GraphError, UnsupportedError, user_line
+from boxing.errors import GraphError, UnsupportedError
 from boxing.ir import DType, Op, Shape, Value
 from boxing.ir.spec import fitted
 from boxing.ir.structure import To, Variable
 from boxing.layouts import Layout
+from boxing.recording.aliases import VIEW_FUNCTIONS, as_views, is_basic, note_write, unshared
 from boxing.recording.dispatch import call_lazy, no_lazy_form
 
 if TYPE_CHECKING:
@@ -23,9 +23,14 @@ _Unary = Callable[["Tensor"], "Tensor"]
 _Binary = Callable[["Tensor", Any], "Tensor"]
 
 
+def _call(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    result = call_lazy(function, name, *args, **kwargs)
+    return as_views(args[0], result) if function in VIEW_FUNCTIONS and args else result
+
+
 def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return call_lazy(function, f"Tensor.{function.__name__}", self, *args, **kwargs)  # type: ignore[no-any-return]
+        return _call(function, f"Tensor.{function.__name__}", self, *args, **kwargs)  # type: ignore[no-any-return]
 
     method.__doc__ = f"As `numpy.{function.__name__}`."
     return method
@@ -51,7 +56,8 @@ def _arithmetic(ufunc: np.ufunc) -> tuple[_Binary, _Binary, _Binary]:
         # As in NumPy, the target keeps its shape and dtype.
         result: Tensor = call_lazy("augmented", "an augmented assignment", self, ufunc(self, other))
         # NumPy's scalars don't change in place either.
-        self.augmented_at = user_line() if self.ndim else ""
+        if self.ndim:
+            note_write(self)
         return result
 
     return _binary(ufunc), lambda self, other: ufunc(other, self), augmented
@@ -74,7 +80,7 @@ class _NoLazyAttribute(UnsupportedError, AttributeError):
 class Tensor:
     """A whole tensor that has been recorded but not computed. Use it as a NumPy array."""
 
-    __slots__ = ("augmented_at", "op", "tape", "value")
+    __slots__ = ("_base", "_views", "augmented_at", "op", "tape", "value")
 
     def __init__(self, tape: Tape, value: Value, op: Op) -> None:
         self.tape = tape
@@ -82,6 +88,8 @@ class Tensor:
         self.op = op
         self.augmented_at = ""
         """The line of an operator such as += after which NumPy would have changed this tensor."""
+        self._base: Tensor | None = None
+        self._views: list[Tensor] = []
 
     @property
     def shape(self) -> Shape:
@@ -130,7 +138,7 @@ class Tensor:
         return call_lazy(np.ufunc, f"np.{ufunc.__name__}", ufunc, *inputs, **kwargs)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        return call_lazy(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
+        return _call(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
 
     __add__, __radd__, __iadd__ = _arithmetic(np.add)
     __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
@@ -167,11 +175,11 @@ class Tensor:
     cumsum = _method(np.cumsum)
     diagonal = _method(np.diagonal)
     dot = _method(np.dot)
-    flatten = ravel = _method(np.ravel)
     max = _method(np.max)
     mean = _method(np.mean)
     min = _method(np.min)
     prod = _method(np.prod)
+    ravel = _method(np.ravel)
     repeat = _method(np.repeat)
     round = _method(np.round)
     searchsorted = _method(np.searchsorted)
@@ -182,6 +190,9 @@ class Tensor:
     take = _method(np.take)
     trace = _method(np.trace)
     var = _method(np.var)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
         return _method(np.reshape)(self, shape[0] if len(shape) == 1 else shape, **kwargs)
@@ -211,7 +222,8 @@ class Tensor:
         return call_lazy("at", "Tensor.at", self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return call_lazy(operator.getitem, "indexing", self, index)  # type: ignore[no-any-return]
+        result: Tensor = call_lazy(operator.getitem, "indexing", self, index)
+        return as_views(self, result) if is_basic(index) else result
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise GraphError("a lazy tensor can't be changed in place. Write t = t.at[index].set(x).")
@@ -225,7 +237,7 @@ class Tensor:
         return (self[row] for row in range(len(self)))
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return copy.copy(self)
+        return unshared(self)
 
     if not TYPE_CHECKING:
 

@@ -15,7 +15,7 @@ from boxing.layouts import Layout
 from boxing.recording import Tape, Tensor
 from boxing.sparse.faults import DIGIT, Overflow
 from boxing.sparse.formats import DTYPES, Rows
-from boxing.sparse.inputs import OnRows, RaggedInput, loops
+from boxing.sparse.inputs import NotDense, OnRows, RaggedInput, loops
 from boxing.sparse.placed import Operand
 
 
@@ -84,8 +84,6 @@ class CSR(RaggedInput):
     def __matmul__(self, dense: Any) -> Tensor:
         return _product(self._operand, self._rows, self._factor(dense, self.shape))
 
-    __rmatmul__ = RaggedInput._refuse
-
     def _factor(self, dense: Any, shape: Shape) -> Tensor:
         """The other operand of a product, in the product's dtype."""
         tape, rows = self._operand[0].tape, self._rows
@@ -107,7 +105,7 @@ class CSR(RaggedInput):
         return tensor.astype(dtype)
 
 
-class Transposed:
+class Transposed(NotDense):
     """`x.T` of a sparse matrix, which can only be multiplied."""
 
     def __init__(self, matrix: CSR) -> None:
@@ -116,7 +114,5 @@ class Transposed:
     def __matmul__(self, dense: Any) -> Tensor:
         return _transposed_product(self.T._operand, self.T._rows, self.T._factor(dense, self.shape))
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self) -> NoReturn:
         self.T._refuse()
-
-    __array__ = __array_ufunc__ = __array_function__ = __rmatmul__ = _refuse

@@ -24,7 +24,23 @@ def loops(needed_by: str = "a sparse op") -> ModuleType:
     return import_extra("boxing.sparse.loops", needed_by)
 
 
-class RaggedInput:
+class NotDense:
+    """Refuses what a tensor would take. Left to Python, `x == 0` would be a silent False."""
+
+    def _refuse(self) -> NoReturn:
+        raise NotImplementedError
+
+    def _refusing(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._refuse()
+
+    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __bool__ = __neg__ = __abs__ = _refusing
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __pow__ = __rmatmul__ = _refusing
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refusing
+    astype = dot = max = mean = min = std = sum = toarray = _refusing
+    __hash__ = object.__hash__
+
+
+class RaggedInput(NotDense):
     """Not a tensor: only the ops that are made for it take it."""
 
     _USES = ""
@@ -50,11 +66,8 @@ class RaggedInput:
     def capacity(self) -> int:
         return self._rows.capacity
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self) -> NoReturn:
         raise UnsupportedError(f'input "{self._rows.name}" is not a dense tensor. Use it in {self._USES}.')
-
-    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __neg__ = __pow__ = __truediv__ = _refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
 
     def __repr__(self) -> str:
         settings = f"shape={self.shape}, dtype={self.dtype}, capacity={self.capacity}"

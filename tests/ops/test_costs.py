@@ -66,3 +66,14 @@ def test_sort_along_a_split_dim_moves_the_split_and_says_why():
     plan = plan_of(np.sort)
     assert plan.bytes_received == ROWS * LENGTH * FLOAT * (RANKS - 1) // RANKS
     assert "sort" in str(plan)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_take_with_no_axis_leaves_a_table_that_is_split_by_columns_where_it_is(lazy):
+    mesh, g = bx.Mesh(x=3), bx.Graph()
+    table, picks = np.arange(6000.0).reshape(20, 30, 10), np.array([5999, -1, 0, 1234, -5991])
+    x = g.input("x", table.shape, float, mesh.layout(bx.S(1)))
+    g.output("y", np.take(x, g.constant(picks) if lazy else picks), mesh.layout())
+    plan = bx.compile(g)
+    assert plan.bytes_received <= 2 * 5 * 8 * (3 - 1)
+    assert (plan.simulate(x=table)["y"].numpy() == table.take(picks)).all()

@@ -25,6 +25,13 @@ def test_iteration_is_one_all_reduce_of_sums_counts_and_inertia(dtype):
     assert collective.bytes_received <= 2 * (4 * 3 + 4 + 1) * 8 * (6 - 1)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "uint8"])
+def test_points_of_any_dtype_cluster_as_their_float64_values_do(points, dtype):
+    stored = (4 * (points - points.min())).astype(dtype)
+    centres, _ = kmeans(stored, stored[:4], tolerance=0)
+    np.testing.assert_allclose(centres, sklearn_centres(stored.astype(float), stored[:4].astype(float)))
+
+
 def test_points_far_from_the_origin_cluster_as_near_ones_do(points):
     centres, _ = kmeans(points + 1e9, points[:4] + 1e9, tolerance=0)
     np.testing.assert_allclose(centres - 1e9, sklearn_centres(points, points[:4]), atol=1e-5)

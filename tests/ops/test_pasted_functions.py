@@ -108,10 +108,26 @@ def test_using_a_tensor_that_numpy_would_have_changed_in_place_warns(x):
         x.sum()
 
 
+@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.T[0], np.ravel, lambda x: np.split(x, 3, 1)[1]])
+@pytest.mark.parametrize("written", [0, 1], ids=["base", "view"])
+def test_a_write_that_numpy_shares_between_a_view_and_its_base_warns(x, view, written):
+    pair = [x, view(x)]
+    pair[written] += 1
+    with pytest.warns(bx.BoxingWarning, match="NumPy would have changed it"):
+        pair[1 - written].sum()
+
+
+@pytest.mark.filterwarnings("error")
+def test_changing_one_part_leaves_the_others_unremarked(x):
+    q, k, v = np.split(x, 3, 1)
+    q *= 2
+    assert (q * k * v).shape == (5, 1)
+
+
 @pytest.mark.filterwarnings("error")
 def test_changing_a_copy_or_a_scalar_or_differentiating_does_not_warn(x):
     total = x.sum()
-    for other in x.copy(), x.astype(x.dtype), copy.deepcopy(x), total:
+    for other in x.copy(), x.astype(x.dtype), copy.deepcopy(x), total, x.flatten(), x[[0, 1]], x[0, 0], x.T.copy():
         other += 1
     hidden = x
     hidden += np.tanh(x) * total

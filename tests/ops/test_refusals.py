@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import boxing as bx
 from boxing import S, nn
@@ -68,6 +69,9 @@ def add_in_place(x, other):
         (lambda x: nn.cross_entropy(x, np.zeros(5, int), reduction="avg"), ValueError, "mean"),
         (lambda x: bx.grad(x, [x]), ValueError, "scalar"),
         (lambda x: bx.grad(x.sum(), x), TypeError, "list"),
+        (lambda x: x * np.ma.array([1, 2, 3], mask=[0, 1, 0]), TypeError, "mask would be lost"),
+        (lambda x: x * np.eye(5, 3).view(np.matrix), TypeError, "matrix product"),
+        (lambda x: x @ csr_array(np.eye(3)), TypeError, "csr_input"),
         (lambda x: bx.grad(np.sum, [x]), TypeError, "loss itself"),
         (lambda x: bx.grad(x.sum(), [x.astype(int)]), TypeError, "int64"),
         (lambda x: bx.grad(abs(x * 1j).sum(), [x]), TypeError, "complex"),

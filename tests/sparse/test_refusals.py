@@ -136,5 +136,11 @@ def test_without_the_extra_the_errors_say_what_to_install(monkeypatch, exe):
     r.g.output("mean", bx.mean_stddev(r.table)[0])
 
 
+@pytest.mark.parametrize("use", [lambda x: x == 0, lambda x: x > 0, bool, lambda x: x.sum(0), lambda x: x.T * 2])
+def test_a_sparse_input_refuses_what_only_a_tensor_can_do(use):
+    with pytest.raises(bx.BoxingError, match='input "a" is not a dense tensor'):
+        use(bx.Graph().csr_input("a", (2, 2), "float64", SPLIT, capacity=4))
+
+
 def test_the_public_names_are_those_that_the_manual_describes():
     assert set(dir(bx.sparse)) == set(re.findall(r"bx\.sparse\.(\w+)", (ROOT / "docs" / "sparse.md").read_text()))
