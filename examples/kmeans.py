@@ -6,6 +6,7 @@ An iteration makes one collective, in which the sums, the counts and the inertia
 """
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def kmeans(points, start, iterations=100, tolerance=1e-6):
     """The centres that `start` leads to, and the sum of squared distances before their last move."""
     with compile_iteration(points, len(start), bx.world_size()).load() as step:
         step.bind(points=points)
-        step.variables["centres"] = start
+        step.variables["centres"] = np.asarray(start, float)
         inertia = np.inf
         for _ in range(iterations):
             previous, inertia = inertia, float(step()["inertia"])
@@ -53,12 +54,16 @@ def main():
     parser.add_argument("--clusters", type=int, default=8)
     parser.add_argument("--iterations", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="chooses the points that the centres start from")
-    parser.add_argument("--save", help="a .npy file for the centres")
+    parser.add_argument("--save", type=Path, help="a .npy file for the centres")
     args = parser.parse_args()
+    if args.iterations < 1 or args.seed < 0:
+        parser.error("--iterations must be 1 or more, and --seed 0 or more")
+    if args.save and not args.save.parent.is_dir():
+        parser.error(f"can't save {args.save}: there is no folder {args.save.parent}")
     try:
         points = np.lib.format.open_memmap(args.points, mode="r")
     except (OSError, ValueError) as refusal:
-        parser.error(f"can't read {args.points} as a .npy file: {refusal}")
+        parser.error(f"can't read {args.points} as a .npy file: {refusal}. Give one that np.save wrote.")
     if points.ndim != 2 or points.dtype.kind not in "fiub" or not 1 <= args.clusters <= len(points):
         parser.error(f"{args.clusters} clusters need that many rows of real numbers, not {points.dtype}{points.shape}")
 

@@ -4,6 +4,8 @@ mpirun -n 3 python examples/logistic_regression.py FILE.svm
 """
 
 import argparse
+import bz2
+import gzip
 import json
 import math
 import sys
@@ -50,7 +52,8 @@ def read_number(text, what):
 def read_svmlight(path):
     """The matrix and the labels. Features count from 1, unless the file has a feature 0."""
     labels, offsets, columns, values = [], [0], [], []
-    with open(path, encoding="utf-8-sig", errors="replace") as lines:
+    opener = {".gz": gzip.open, ".bz2": bz2.open}.get(Path(path).suffix, open)
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
             if line := line.partition("#")[0].strip():
                 try:
@@ -64,6 +67,9 @@ def read_svmlight(path):
                 offsets.append(len(values))
     if not columns:
         raise ValueError(f"{path} has no features. Give a file with a sample on each line, as in: 1 3:0.5 12:2")
+    # A label with no features is a sample too, so a line that counts the samples would pass for one.
+    if offsets[1] == 0 and labels.count(labels[0]) == 1 and len(set(labels)) > 2:
+        raise ValueError(f"{path} starts with a bare {labels[0]:g}, which no other line has as its label. Remove it.")
     columns = np.array(columns) - (min(columns) > 0)
     return csr_array((values, columns, offsets), (len(labels), columns.max() + 1)), np.array(labels)
 
@@ -173,7 +179,7 @@ def main():
             report(matrix, labels, model, found, plans)
             if arguments.save:
                 arguments.save.write_text(json.dumps({name: value.tolist() for name, value in model.items()}))
-    except (OSError, ValueError) as error:
+    except (OSError, EOFError, ValueError) as error:
         # Every rank finds the same fault; one of them says so.
         sys.exit(f"logistic_regression.py: {error}" if bx.rank() == 0 else 1)
 
@@ -182,6 +188,7 @@ def report(matrix, labels, model, found, plans):
     for title, plan in plans.items():
         print(f"{title}:\n{plan}\n")
     print(f"{len(labels)} samples, {matrix.shape[1]} features, {matrix.nnz} stored values")
+    print(f"classes {model['classes']}")
     print(f"{'Converged' if found.success else 'NOT converged'} after {found.nfev} evaluations")
     print(f"accuracy {np.mean(predict(model, matrix) == labels):.4f}")
     with np.printoptions(precision=6, suppress=True, threshold=100, linewidth=120):

@@ -1,3 +1,5 @@
+import bz2
+import gzip
 import json
 import re
 
@@ -101,6 +103,7 @@ def test_svmlight_files_read_alike_however_they_are_saved(text, tmp_path):
         (b"1 99999999999:1", "an index from 0 to"),
         (b"1,0.5,2", "the label is"),
         ("1 1:1".encode("utf-16"), "UTF-8"),
+        (b"2\n1 1:1\n0 1:2", "starts with a bare 2"),
         (b"# nothing", "no features"),
     ],
 )
@@ -108,6 +111,12 @@ def test_a_bad_svmlight_file_is_refused_with_its_line(text, message, tmp_path):
     (tmp_path / "data").write_bytes(text)
     with pytest.raises(ValueError, match=message):
         read_svmlight(tmp_path / "data")
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".gz", gzip), (".bz2", bz2)])
+def test_a_compressed_svmlight_file_reads_as_a_plain_one(suffix, module, tmp_path):
+    (path := tmp_path / f"data{suffix}").write_bytes(module.compress(b"1 1:0.5\n0 2:3\n"))
+    assert read_svmlight(path)[0].toarray().tolist() == [[0.5, 0], [0, 3]]
 
 
 def test_the_recommender_learns():
