@@ -33,6 +33,8 @@ class Form(NamedTuple):
     timeout: float | None = None
     offered: Mapping[Any, NDArray] | None = None
     """All that the user gave, under None if they named no rank. A plan on another communicator picks from it."""
+    name: str = ""
+    """Of the output or variable that it is a copy of."""
 
     @property
     def fitted(self) -> Layout:
@@ -45,11 +47,12 @@ class Form(NamedTuple):
 class Array:
     """A whole tensor that lies across ranks. Runs give these, as do `from_shards`, `from_local` and `from_root`."""
 
-    __slots__ = ("_form", "_shards")
+    __slots__ = ("_form", "_run", "_shards")
 
     def __init__(self, form: Form, shards: Shards) -> None:
         self._form = form
         self._shards = shards
+        self._run = 0
 
     @property
     def shape(self) -> Shape:
@@ -176,10 +179,11 @@ class Array:
         form, mesh = self._form, self.layout.mesh
         require_ranks(self.layout, form.comm)
         team = mpi_team(form.comm, form.timeout)
-        seen = team.allgather(what, (form.shape, form.dtype, form.fitted), form.timeout)
-        shape, dtype, layout = seen[mesh.ranks[0]]
+        origin = form.name + f" in run {self._run}" * bool(self._run)
+        seen = team.allgather(what, (form.shape, form.dtype, form.fitted, origin), form.timeout)
+        shape, dtype, layout, _ = seen[mesh.ranks[0]]
         if any(other[2] != layout for other in seen) or len({seen[rank] for rank in mesh.ranks}) > 1:
-            described = group_ranks([str(Form(*other, None, 0)) for other in seen])
+            described = group_ranks([f"{other[3]} {Form(*other[:3], None, 0)}".lstrip() for other in seen])
             listed = "; ".join(f"{name_ranks(ranks)}: {text}" for text, ranks in described.items())
             raise RunError(
                 f"the ranks are gathering different arrays: {listed}. Gather them in one order on all ranks."

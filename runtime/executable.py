@@ -93,7 +93,10 @@ class Executable:
                     self._verdicts += [(op.verdict, shard) for shard in shards.values()]
                     continue
                 outputs[op.key] = shards.get(rank)
-                self._results.append((op.key, Result(form_of(node.args[0].spec, op.layout), shards).take))
+                form = form_of(node.args[0].spec, op.layout)._replace(
+                    name=f'output "{op.key}" of plan {self._series.key}'
+                )
+                self._results.append((op.key, Result(form, shards, self._series).take))
         dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
         self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
         self.inputs._ragged = self._ports.keys() - dense

@@ -13,7 +13,7 @@ from boxing.ir import Literal, Program, Spec
 from boxing.ir.structure import Assign, Input, Variable
 from boxing.layouts import Layout
 from boxing.layouts.volumes import held
-from boxing.runtime import fingerprint, world
+from boxing.runtime import fingerprint, process, world
 from boxing.runtime.array import Array, Form
 from boxing.runtime.executable import Executable
 from boxing.runtime.machine import Hosts, Machine, ranks_of
@@ -59,6 +59,9 @@ def load(
     share: Executable | None = None,
     debug: bool = False,
 ) -> Executable:
+    if not isinstance(transport, Simulated) and transport != "simulate" and world.communicator() is not None:
+        # Before the checks, which may fail on one rank alone.
+        process.guard_exits()
     if not isinstance(transport, Simulated) and transport not in TRANSPORTS:
         raise ArgumentError(f"there is no transport {transport!r}. Use one of {', '.join(map(repr, TRANSPORTS))}.")
     if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):

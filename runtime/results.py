@@ -10,7 +10,7 @@ import numpy as np
 from boxing.ir import Array as NDArray
 from boxing.runtime.array import Array, Form
 from boxing.runtime.binding import bind_copy, in_turn
-from boxing.runtime.machine import Shards
+from boxing.runtime.machine import Series, Shards
 
 
 class _Copy:
@@ -38,10 +38,10 @@ class Result:
     Fresh memory would cost more in page faults than the copy does. Keeping two serves `out = exe(...)` in a loop.
     """
 
-    __slots__ = ("_form", "_newer", "_older", "_sources")
+    __slots__ = ("_form", "_newer", "_older", "_series", "_sources")
 
-    def __init__(self, form: Form, sources: Shards) -> None:
-        self._form, self._sources = form, sources
+    def __init__(self, form: Form, sources: Shards, series: Series) -> None:
+        self._form, self._sources, self._series = form, sources, series
         self._newer: _Copy | None = None
         self._older: _Copy | None = None
 
@@ -53,4 +53,5 @@ class Result:
                 copy = _Copy(self._form, self._sources)
             self._newer, self._older = copy, self._newer
         copy.fill()
+        copy.array._run = self._series.count
         return copy.array

@@ -7,6 +7,7 @@ from functools import partial
 
 from boxing.errors import LimitError, short_line, user_line, warn
 from boxing.ir import Array
+from boxing.kernels import abilities
 from boxing.runtime import shared
 from boxing.runtime.binding import Bound, LocalBinder, nothing
 from boxing.runtime.machine import Hosts, Machine, Series, ranks_of
@@ -60,7 +61,8 @@ def real_machine(
     used = "mpi" if transport == "mpi" or len(hosts) == len(members) > 1 else "shared"
     series = Series(0, f"the plan loaded at {short_line(user_line())}", frozenset(members), timeout)
     machine = Machine(used, series, [])
-    _bind(machine, lowered, Memory({**spaces, **variables}), segment, team)
+    with abilities.common_to(team.allgather("loading a plan", abilities.of_this_process())):
+        _bind(machine, lowered, Memory({**spaces, **variables}), segment, team)
     # Peers may read the constants that this rank has just written.
     team.barrier("loading a plan")
     return machine

@@ -47,7 +47,7 @@ class Variables(Mapping[str, Array]):
         port = self._port(name)
         if not self._storage[name].is_set:
             raise unset_error([name])
-        return Array(port.form, port.snapshot())
+        return Array(port.form._replace(name=port.title), port.snapshot())
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})

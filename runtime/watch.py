@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 from boxing.errors import RunError
 from boxing.runtime.machine import Series
-from boxing.runtime.world import Comm, name_ranks
+from boxing.runtime.world import Comm, mpi, name_ranks
+from boxing.wording import listed
 
 REPORT_TAG = 0
 REPORT_AFTER = 0.25
@@ -98,7 +99,7 @@ class Watch:
                 untold = self._tell(set(series.members) - {self._rank} if untold is None else untold, report)
                 if (fault := self._diagnose(series, report, waited)) and not done():
                     self.announce(report)
-                    raise RunError(fault)
+                    raise RunError(fault + self._renumbering())
             if waited > rest_after:
                 time.sleep(min(waited / 200, 0.001))
 
@@ -169,6 +170,15 @@ class Watch:
                 "Check that no rank skips this call or is stuck. If it is only slow, pass a longer timeout= to load."
             )
         return None
+
+    def _renumbering(self) -> str:
+        own, world = self._comm.Get_group(), mpi().COMM_WORLD.Get_group()
+        in_job = own.Translate_ranks(None, world)
+        own.Free()
+        world.Free()
+        if in_job == list(range(len(in_job))):
+            return ""
+        return f" The ranks of this communicator are, in the job, {listed(map(str, in_job), 16)}."
 
     def _is_behind(self, theirs: Report) -> bool:
         """Whether a peer waits in an operation that needs this rank, and that this rank has not begun."""

@@ -15,19 +15,27 @@ mesh, is_culprit = bx.Mesh(x=bx.world_size()), bx.rank() == 1
 timeout = 0.5 if fault in ("stall", "stall and catch", "gather alone and wait") else 600
 
 
-def load():
+def load(comm=None):
     g = bx.Graph()
     x = g.input("x", (64,), "float32", mesh.layout(P()))
     g.output("y", np.log(x.to(mesh.layout(S(0)))).sum(), mesh.layout(B))
     g.output("split", x, mesh.layout(S(0)))
-    return bx.compile(g).load(transport=transport, timeout=timeout)
+    return bx.compile(g).load(comm, transport, timeout)
 
 
-first, second = load(), load()
+def say_ready():
+    sys.stdout.write(f"{os.getpid()} {time.time()}\n")
+    sys.stdout.flush()
+
+
+if fault == "bad argument":
+    say_ready()
+    timeout = 0 if is_culprit else timeout
+rotated = sys.modules["mpi4py.MPI"].COMM_WORLD.Split(0, (bx.rank() + 1) % 3) if fault == "exit, renumbered" else None
+first, second = load(rotated), load()
 x = bx.from_local(np.ones(64, "float32"), mesh.layout(P()))
 split = first(x=x)["split"]
-sys.stdout.write(f"{os.getpid()} {time.time()}\n")
-sys.stdout.flush()
+say_ready()
 
 if fault in ("raise inside", "raise inside and catch"):
     x = bx.from_local(np.zeros(64, "float32"), x.layout)
@@ -41,7 +49,7 @@ if is_culprit:
     match fault:
         case "raise outside":
             raise ZeroDivisionError("the user's own mistake")
-        case "exit":
+        case "exit" | "exit, renumbered":
             with first:
                 sys.exit(0)
         case "finalize":
@@ -55,6 +63,8 @@ if is_culprit:
             x = bx.from_local(np.ones(64), x.layout)
         case "stall" | "stall and catch":
             time.sleep(600)
+        case "skip":
+            second(x=x)
         case "gather alone":
             split.numpy()
         case "other order":

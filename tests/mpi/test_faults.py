@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import time
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,9 @@ FAULTS = {
 # These don't depend on the transport.
 MORE_FAULTS = {
     "wrong dtype": 'input "x" on rank 1 must be float32, but is float64',
+    "bad argument": "timeout=0 is not a time",
+    "skip": r"rank \d is missing: it is waiting in .*one skipped a call",
+    "exit, renumbered": "rank 2 is missing: it has exited.* in the job, 2, 0, 1",
     "finalize": "rank 1 is missing: it has exited",
     "gather alone and wait": r"rank 1 is waiting in gathering an array \(faults.py:\d+\). Missing: ranks 0, 2\.",
     "raise inside and catch": "rank 1 is missing: it has given up after an error",
@@ -32,7 +36,7 @@ MORE_FAULTS = {
 }
 CORE = {"raise inside", "exit", "stall", "other order"}
 CASES = [(fault, transport) for fault in FAULTS for transport in ("shared", "mpi")]
-CASES += zip(MORE_FAULTS, ["shared", "mpi"] * 3)
+CASES += zip(MORE_FAULTS, cycle(["shared", "mpi"]))
 
 
 def is_alive(pid):

@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 import boxing as bx
 from boxing import B, P, S
+from boxing.kernels import abilities
 from boxing.runtime import shared, transports
 from tests.mpi.soak import soak
 from tests.runtime.support import assert_holds, identity_graph
@@ -107,6 +108,39 @@ def test_different_collective_calls_are_named_and_exchange_nothing(transport):
     with pytest.raises(bx.BoxingError, match="gathering different arrays"):
         (rows if RANK else columns).numpy()
     assert_holds(rows, X)
+
+
+def test_ranks_that_gather_unlike_results_of_one_form_are_refused(transport):
+    g = bx.Graph()
+    x = g.input("x", X.shape, float, MESH.layout(S(0)))
+    for name in "ab":
+        g.output(name, -x, x.layout)
+        g.variable(name * 2, X.shape, float, x.layout, init=1)
+    plan = bx.compile(g)
+    exe, twin = plan.load(transport=transport), plan.load(transport=transport)
+    first, second, twins = exe(x=X), exe(x=X), twin(x=X)
+    for odd, said in (first["b"], 'output "b"'), (second["a"], "in run 2"), (twins["a"], "of plan"):
+        with pytest.raises(bx.BoxingError, match=f"different arrays: rank 0: [^;]*{said}"):
+            (first["a"] if RANK else odd).numpy()
+    with pytest.raises(bx.BoxingError, match='rank 0: variable "bb"'):
+        exe.variables["aa" if RANK else "bb"].gather()
+
+
+def test_a_plan_too_large_for_memory_is_refused_on_every_rank(transport):
+    plan = bx.compile(identity_graph((2**44,), "uint8", MESH.layout(S(0)), MESH.layout(B)))
+    with pytest.raises(MemoryError, match=r"needs at least 16.0 TiB of memory, but .* is available"):
+        plan.load(transport=transport)
+
+
+def test_a_kernel_that_one_rank_lacks_is_used_by_none(transport):
+    g = bx.Graph()
+    x = g.input("x", (512, 512), "float32", MESH.layout(B))
+    g.output("y", np.tanh(x @ x / 100).sum(1), MESH.layout(B))
+    own = abilities.Abilities(False, False) if RANK == 1 else abilities.of_this_process()
+    with mock.patch.object(abilities, "of_this_process", lambda: own):
+        exe = bx.compile(g).load(transport=transport)
+    y = exe(x=np.random.default_rng(0).random((512, 512), "float32") - 0.4)["y"].local
+    assert len(set(WORLD.allgather(y.tobytes()))) == 1
 
 
 def test_runs_back_to_back_stay_right_with_one_slow_rank(transport):
