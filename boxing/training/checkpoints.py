@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import os
 import secrets
 import stat
@@ -18,9 +19,10 @@ from boxing.ir import Array, DType, Spec
 from boxing.ir.spec import is_inexact
 from boxing.layouts import Box
 from boxing.runtime.executable import Executable
-from boxing.runtime.team import Team
+from boxing.runtime.team import Team, group_ranks
 from boxing.runtime.values import Port, addend_of
 from boxing.runtime.variables import unset_error
+from boxing.runtime.world import name_ranks
 from boxing.training.tensor_file import (
     CheckpointError,
     Header,
@@ -36,6 +38,7 @@ Part = tuple[str, tuple[int, ...], Box, Array]
 """A variable's name and shape, and a box of it with its values."""
 
 _TOKEN_BYTES = 4
+_SAMPLED = 512
 
 
 def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterable[str] | None = None) -> None:
@@ -69,6 +72,7 @@ def load_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     """
     source, ports = _checked(path, exe, names)
     tensors = _together(exe._team, f"read {source}", lambda: _matching_tensors(source, ports))
+    _require_same_file(exe._team, tensors)
     for name, port in ports.items():
         shards = {rank: addend_of(tensors[name][index], port.layout, rank) for rank, index in port.indices.items()}
         exe.variables._write(name, shards)
@@ -160,8 +164,28 @@ def _matching_tensors(source: Path, ports: dict[str, Port]) -> dict[str, Array]:
             raise DTypeError(f'"{name}" is {stored} in {source}, but the variable is {dtype}. Declare it alike.')
         if tensor.shape != shape:
             raise ShapeError(f'"{name}" is {tensor.shape} in {source}, but the variable is {shape}. Declare it alike.')
+        if not np.can_cast(tensor.dtype, dtype) and any(_overflows(tensor[at], dtype) for at in port.indices.values()):
+            raise DTypeError(f'"{name}" has values in {source} that are too large for {dtype}. Declare it wider.')
         matching[name] = tensor
     return matching
+
+
+def _overflows(part: Array, dtype: DType) -> bool:
+    with np.errstate(over="ignore"):
+        return bool((np.isfinite(part) > np.isfinite(part.astype(dtype))).any())
+
+
+def _require_same_file(team: Team, tensors: dict[str, Array]) -> None:
+    """One host's copy may be stale. The ends of every tensor show that, and no rank has to read the rest."""
+    digest = hashlib.sha256(repr(list(tensors)).encode())
+    for flat in map(np.ravel, tensors.values()):
+        digest.update(flat[:_SAMPLED].tobytes() + flat[-_SAMPLED:].tobytes())
+    groups = group_ranks(team.allgather("bx.load_checkpoint", digest.digest()))
+    if len(groups) > 1:
+        raise CheckpointError(
+            f"the ranks are loading different tensors ({' / '.join(map(name_ranks, groups.values()))}). "
+            "Nothing has changed. Give every rank the same file and the same names."
+        )
 
 
 def _converts(stored: DType, wanted: DType) -> bool:

@@ -160,6 +160,18 @@ def test_bad_paths_and_unset_variables_are_clear_errors(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_finite_value_that_the_variable_would_hold_as_infinity_is_refused(tmp_path):
+    g, path = bx.Graph(), tmp_path / "wide.safetensors"
+    g.output("y", g.variable("w", (2,), "float16", bx.Mesh(x=2).layout(bx.S(0))))
+    exe = bx.compile(g).load(transport="simulate")
+    safetensors.numpy.save_file({"w": np.float32([np.inf, 6e4])}, path)
+    bx.load_checkpoint(path, exe)
+    safetensors.numpy.save_file({"w": np.float32([1, 7e4])}, path)
+    with pytest.raises(bx.BoxingError, match="too large for float16"):
+        bx.load_checkpoint(path, exe)
+    assert exe.variables["w"].numpy().tolist() == [np.inf, 6e4]
+
+
 def assert_same_error_everywhere(cause, call, *arguments):
     from mpi4py import MPI
 
@@ -178,6 +190,11 @@ def survive_faults_and_then_die():
     damaged_for_one = Path(__file__) if rank == 4 else path
     assert_same_error_everywhere("is damaged", bx.load_checkpoint, damaged_for_one, exe)
     exe.variables["cube"] = np.zeros((5, 3, 7), "float32")
+    bx.save_checkpoint(later := path.with_name("later"), exe)
+    for file, names in (later if rank == 4 else path, None), (path, "cube" if rank == 4 else None):
+        assert_same_error_everywhere(r"different tensors \(ranks 0-3, 5 / rank 4", bx.load_checkpoint, file, exe, names)
+    if rank == 0:
+        later.unlink()
     # One rank's writes fail as on a full disk.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100 if rank == 2 else limits[0], limits[1]))
