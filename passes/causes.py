@@ -19,6 +19,7 @@ class _Reason(NamedTuple):
     source: str
     why: str
     asked: bool = False
+    is_boxing: bool = False
 
 
 Reasons = tuple[_Reason, ...]
@@ -34,7 +35,6 @@ class Causes:
         """Boxings put off and reductions left pending, which a later boxing of the value settles."""
         self._anticipated: dict[Node, Reasons] = {}
         """Later requests that this node meets early, by running in another layout than as written."""
-        self._strategies = strategies
         made: dict[Value, Layout] = {}
         for node in program:
             if strategy := strategies.get(node):
@@ -66,7 +66,7 @@ class Causes:
         requests = [reason for reader in readers for reason in self._anticipated[reader]]
         owed = self._owed.get(value, ())
         needs = [_need(reader, value, target) for reader in readers if not isinstance(reader.op, To)]
-        calls = [reason for reason in (*requests, *owed) if reason.why.startswith(".to")]
+        calls = [reason for reason in (*requests, *owed) if reason.is_boxing]
         arisen = [reason for reason in owed if not reason.asked]
         reasons = [*calls, *arisen, *requests, *needs]
         sources = tuple(dict.fromkeys(reason.source for reason in reasons))
@@ -76,7 +76,9 @@ class Causes:
 def _request(node: Node) -> Reasons:
     op = node.op
     if isinstance(op, To):
-        return tuple(_Reason(line, f".to asks for {op.layout}", True) for line in (node.source, *op.merged))
+        return tuple(
+            _Reason(line, f"{op.asker} asks for {op.layout}", True, True) for line in (node.source, *op.merged)
+        )
     if isinstance(op, Sink) and op.layout and not isinstance(op, Check):
         what = "assigning" if isinstance(op, Assign) else "output"
         return (_Reason(node.source, f"{what} {op.key} needs {op.layout}", True),)

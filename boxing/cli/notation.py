@@ -14,7 +14,7 @@ _UNITS = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt")
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 }
-_SPLIT = re.compile(r"s(?:plit)?(?:(-?\d+)|\((-?\d+)\))(?:\[(\d+(?:,\d+)*)\])?")
+_SPLIT = re.compile(r"s(?:plit)?(?:(-?\d+)|\((-?\d+)\))(?:\[(\d+(?:,\d+)*)\])?(?:\.(\d))?")
 _PARTIAL = re.compile(r"p(?:artial)?_?(?:([a-z]*)|\([\"']?([a-z]*)[\"']?\))")
 
 
@@ -42,20 +42,26 @@ def parse_mesh(text: str) -> Mesh:
 
 
 def parse_layout(text: str, mesh: Mesh) -> Layout:
-    """As `S0,P`, `(S(0), P(max))`, `S0[3,5],B` or `tp=s1`."""
+    """As `S0,P`, `(S(0), P(max))`, `S0[3,5],B`, `S0.1,S0.0` or `tp=s1`."""
     bare = "".join(text.split())
     bare = bare[1:-1] if bare[:1] + bare[-1:] in ("()", "[]") else bare
     parts = [part.rpartition("=") for part in re.split(r",(?![^\[]*\])", bare.rstrip(","))]
-    placements = [_placement(word) for _, _, word in parts]
     names = {name for name, _, _ in parts}
     if "" not in names and len(names) == len(parts):
-        return mesh.layout(**{name: placement for (name, _, _), placement in zip(parts, placements)})
-    if names != {""} or len(parts) != len(mesh.names):
+        words = {name: word for name, _, word in parts}
+    elif names == {""} and len(parts) == len(mesh.names):
+        words = {name: word for name, (_, _, word) in zip(mesh.names, parts)}
+    else:
         raise LayoutError(
             f"the layout {text!r} doesn't suit a mesh with the axes {', '.join(mesh.names)}. Give one placement for "
             f"each axis, in order, or name each once, as in {mesh.names[-1]}=S0."
         )
-    return mesh.layout(*placements)
+    layout = mesh.layout(**{name: _placement(word) for name, word in words.items()})
+    depths = {mesh.names.index(name): word.partition(".")[2] for name, word in words.items()}
+    nested = [split._replace(axes=tuple(sorted(split.axes, key=depths.__getitem__))) for split in layout.splits]
+    if any(old != new and old.pieces for old, new in zip(layout.splits, nested)):
+        raise LayoutError(f"the layout {text!r} both gives sizes and reorders a nested split. Leave out one of them.")
+    return Layout(mesh, nested, layout.partial)
 
 
 def _placement(word: str) -> Placement:

@@ -84,6 +84,8 @@ class To(Op):
     pinned: bool = False
     merged: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """The lines of other boxings that passes folded into this one."""
+    asker: str = field(default=".to", compare=False, repr=False)
+    """What reports blame for it."""
 
     def infer(self, arg: Spec) -> Spec:
         return arg

@@ -21,7 +21,7 @@ MAX_RANKS = 2**20
 class Mesh:
     """Ranks arranged along named axes, row-major: `Mesh(dp=2, tp=3)` or `Mesh(x=2, ranks=[3, 1])`."""
 
-    def __init__(self, *positional: object, ranks: Iterable[int] | None = None, **axes: int) -> None:
+    def __init__(self, /, *positional: object, ranks: Iterable[int] | None = None, **axes: int) -> None:
         if positional or not axes:
             raise LayoutError("a mesh takes named axes and their sizes, as in Mesh(dp=2, tp=3).")
         for name, size in axes.items():

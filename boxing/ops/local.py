@@ -114,7 +114,10 @@ def local_map(fn: Callable[..., Any], args: Any, *, in_layouts: Any, out: Any, w
         raise LayoutError(
             f"local_map has layouts on {' and '.join(map(repr, meshes))}. Use one mesh, and move results with .to."
         )
-    placed = [tape.record(To(layout, pinned=True), [tensor])[0] for tensor, layout in zip(tensors, layouts.args)]
+    placed = [
+        tape.record(To(layout, pinned=True, asker="local_map"), [tensor])[0]
+        for tensor, layout in zip(tensors, layouts.args)
+    ]
     made = tape.record(LocalMap(fn, layouts, results, bool(with_slices), user_line()), placed)
     return made if several else made[0]
 

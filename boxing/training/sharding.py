@@ -19,8 +19,8 @@ _NEARLY_EVEN = 1.02
 """An outer dim has contiguous shards, which is worth this much imbalance."""
 
 
-def pin(tensor: Tensor, layout: Layout) -> Tensor:
-    return tensor if isinstance(tensor, RowGradient) else apply(To(layout, pinned=True), tensor)
+def pin(tensor: Tensor, layout: Layout, asker: str = "the optimiser") -> Tensor:
+    return tensor if isinstance(tensor, RowGradient) else apply(To(layout, pinned=True, asker=asker), tensor)
 
 
 def scattered(layout: Layout, shape: Shape, axes: tuple[int, ...]) -> Layout:
@@ -42,7 +42,7 @@ def scattered_variable(
     used = fitted(layout, spec, f'variable "{name}"')
     stored = scattered(used, spec.shape, axes)
     variable = graph.variable(name, shape, dtype, stored, init)
-    return variable if stored == used else pin(variable, used)
+    return variable if stored == used else pin(variable, used, "using a weight")
 
 
 @contextmanager

@@ -161,7 +161,7 @@ def annotate(tensor: Any, *names: str | None) -> Any:
         _one_for_each_dim(names, tensor.shape)
         return tensor
     layout = strategy.layout(tensor.shape, *names)
-    return apply(Annotation(layout, pinned=True), tensor) if layout.splits else tensor
+    return apply(Annotation(layout, pinned=True, asker="annotate"), tensor) if layout.splits else tensor
 
 
 def _one_for_each_dim(names: Sequence[str | None], shape: Shape) -> Sequence[str | None]:

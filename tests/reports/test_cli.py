@@ -6,7 +6,7 @@ import pytest
 
 import boxing as bx
 from boxing.cli import main
-from boxing.cli.notation import parse_bytes, parse_layout
+from boxing.cli.notation import parse_bytes, parse_layout, parse_mesh
 from tests.launch import MPIRUN, ROOT, is_open_mpi, mpirun
 
 MODEL = """\
@@ -141,3 +141,9 @@ def test_calibrate_writes_a_topology_for_the_hosts_that_it_finds(tmp_path):
     assert {kind for kind, *_ in topology.timings} == {"all_reduce", "reduce_scatter", "all_gather", "all_to_all"}
     if not is_open_mpi():
         assert topology.ranks_per_host == 2 and topology.network_bandwidth != bx.Topology().network_bandwidth
+
+
+def test_a_nested_split_is_read_as_plans_print_it():
+    mesh = parse_mesh("self=2,tp=3")
+    for layout in mesh.spec(("tp", "self")), mesh.spec(("self", "tp")):
+        assert parse_layout(str(layout), mesh) == layout

@@ -222,3 +222,10 @@ def test_figures_round_without_reaching_the_next_unit():
     ]
     assert [duration(t) for t in (2e-6, 0.00099999, 0.25, 3)] == ["2.0 us", "1.0 ms", "250 ms", "3.0 s"]
     assert [numbers(n) for n in ([1, 2, 3, 4, 7], range(0, 64, 2))] == ["1-4, 7", "0, 2, ..., 62"]
+
+
+def test_a_boxing_that_the_user_did_not_write_is_blamed_on_what_did():
+    config = Config(vocab=64, embed=32, mlp=64, layers=1, heads=2, kv_heads=2, head_size=16)
+    plan = bx.compile(record_training(config, make_strategy("fsdp", bx.Mesh(data=2), config), 8, 16))
+    text = plan.to_json()
+    assert "using a weight asks for" in text and "the optimiser asks for" in text and ".to asks" not in text
