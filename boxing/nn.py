@@ -85,7 +85,8 @@ def softmax(x: Tensor, axis: Any = -1) -> Tensor:
     """`exp(x)` over its sum along `axis`, without overflow."""
     wide = _working(x)
     weights = np.exp(wide - _peak(wide, axis))
-    return _restored(weights / weights.sum(axis, keepdims=True), x)
+    # Dividing every element would take a sixth of the time. The sum is at least 1, so its inverse is safe.
+    return _restored(weights * (1 / weights.sum(axis, keepdims=True)), x)
 
 
 def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
