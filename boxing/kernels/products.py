@@ -39,6 +39,8 @@ CROWDED_STRIDE = 4096
 """Rows that are a multiple of this apart compete for the same few places in a cache."""
 FEW_READINGS = 2
 """Nothing that is read only this often is worth copying."""
+SOME_READINGS = 8
+"""Past this, copying a panel pays even where its rows are aligned and not crowded."""
 _WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
 
 
@@ -96,10 +98,13 @@ def _copies(left: Array, right: Array) -> tuple[str, str]:
     """How each matrix is copied. The result's bits don't depend on it."""
     rows, columns, item = left.shape[-2], right.shape[-1], left.itemsize
     left_copy, right_copy = (BY_ROWS if each.strides[-1] == item else BY_COLUMNS for each in (left, right))
-    if columns <= FEW_READINGS * tile_columns(left.dtype) or max(left.strides[-2:]) % CROWDED_STRIDE:
+    if columns <= FEW_READINGS * tile_columns(left.dtype) or (
+        left_copy == BY_ROWS and left.strides[-2] % CROWDED_STRIDE
+    ):
         left_copy = AS_IT_LIES
     lies_well = right.strides[-2] % CROWDED_STRIDE and not (right.strides[-2] | right.ctypes.data) % LINE
-    if right_copy == BY_ROWS and not columns % LANES and (lies_well or rows <= FEW_READINGS * TILE_ROWS):
+    readings = SOME_READINGS if lies_well else FEW_READINGS
+    if right_copy == BY_ROWS and not columns % LANES and rows <= readings * TILE_ROWS:
         right_copy = AS_IT_LIES
     return left_copy, right_copy
 
