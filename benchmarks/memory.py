@@ -3,6 +3,7 @@
 Each case has a new job with the system's allocator settings: a warm allocator would hide temporaries.
 """
 
+import ctypes
 import gc
 import importlib
 import re
@@ -18,11 +19,16 @@ RUNS = 10
 
 def proportional_set_size():
     gc.collect()
+    # Freed memory that is still resident would hide the buffers that reuse it.
+    ctypes.CDLL(None).malloc_trim(0)
     return 1024 * int(re.search(r"^Pss:\s*(\d+)", Path("/proc/self/smaps_rollup").read_text(), re.M)[1])
 
 
 def measure(plan):
     """How much PSS grows by loading and running the plan, and the page faults of each steady run."""
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
     before = proportional_set_size()
     with plan.load() as exe:
         for _ in range(2):  # only the second pass is steady
@@ -34,7 +40,10 @@ def measure(plan):
                 for view in exe.outputs.values():
                     view.max()
             faults = page_faults() - faults
-        return proportional_set_size() - before, faults / RUNS
+        growth = proportional_set_size() - before
+        # Once a peer has closed its plan, all the shared pages count as this rank's.
+        MPI.COMM_WORLD.Barrier()
+        return growth, faults / RUNS
 
 
 def with_boxing(module, arguments, smaller):
