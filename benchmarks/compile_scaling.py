@@ -48,7 +48,7 @@ def compile_once(build, ops, dp, tp):
     print(time.perf_counter() - start, status_kib("VmHWM") - before)
 
 
-def ratios(small, large, rounds=3):
+def ratios(small, large, rounds=7):
     def measure(case):
         code = f"from benchmarks.compile_scaling import compile_once; compile_once(*{case})"
         return np.array(subprocess.check_output([sys.executable, "-c", code]).split(), float)
@@ -96,7 +96,7 @@ def transformer_block(batch=8, length=256, width=512, heads=8):
 def main():
     for build in ("layered", "chain"):
         print(f"{build}, 50,000 ops over 5,000 (at most 13):", ratios((build, 5000, 2, 4), (build, 50000, 2, 4)))
-    print("1,000 ops, 4,096 ranks over 8 (at most 2):", ratios(("layered", 1000, 2, 4), ("layered", 1000, 64, 64), 5))
+    print("1,000 ops, 4,096 ranks over 8 (at most 2):", ratios(("layered", 1000, 2, 4), ("layered", 1000, 64, 64)))
     for name, graph in [("MLP step", mlp_step()), ("transformer block", transformer_block())]:
         print(f"{name}, arena over the peak of live bytes (at most 1.1): {arena_over_live(graph):.3f}")
 
