@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from time import perf_counter
 from typing import Any
 
 from boxing.errors import LimitError
@@ -24,6 +25,8 @@ Start = Callable[[], Any]
 
 # About 30 us. A rank that shares its core yields at once instead.
 SPINS = 200
+# One call moves only a piece of a message, so a longer step earns more calls.
+SECONDS_A_POLL, MOST_POLLS = 2e-4, 64
 
 
 class MessageBinder:
@@ -39,6 +42,7 @@ class MessageBinder:
         self._comms = {group: self._communicator(group) for group in groups if team.rank in group}
         self.communicators = list(self._comms.values())
         self._requests: list[Any] = []
+        self._polled = 0.0
         self._open: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
         """For each request number, the slot in `_requests` and the peers of each transfer not yet finished."""
 
@@ -81,7 +85,15 @@ class MessageBinder:
 
     def _poll(self, slots: list[int]) -> Thunk:
         requests, test = self._requests, mpi().Request.Testall
-        return (lambda: test([requests[slot] for slot in slots])) if slots else nothing
+
+        def poll() -> None:
+            unfinished = [requests[slot] for slot in slots]
+            for _ in range(min(int((perf_counter() - self._polled) / SECONDS_A_POLL), MOST_POLLS) + 1):
+                if test(unfinished):
+                    break
+            self._polled = perf_counter()
+
+        return poll if slots else nothing
 
     def _finish(self, entries: list[tuple[int, tuple[int, ...]]], origin: Node | None) -> Thunk:
         requests, series, wait = self._requests, self._series, self._team.watch.wait
