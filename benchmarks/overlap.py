@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,10 @@ import numpy as np
 from benchmarks.frame import MPICH
 from benchmarks.frame.report import duration, verdict
 
-LAYERS, WIDTH, ROWS_PER_RANK = 16, 512, 1536
-ROUNDS = 9
+LAYERS, WIDTH = 16, 512
+LINK_BYTES_A_SECOND = 125e6
+COMPUTE_OVER_COMMUNICATION = 3
+ROUNDS = 41
 TARGET = 0.7
 HOSTS = "10.0.0.1", "10.0.0.2"
 
@@ -48,16 +51,16 @@ exec ip netns exec "$host" unshare -u sh -c "hostname $host; $*"
 """
 
 
-def plans():
+def plans(rows):
     import boxing as bx
 
     mesh = bx.Mesh(dp=bx.world_size())
-    topology = bx.Topology(ranks_per_host=mesh.size // len(HOSTS), network_bandwidth=125e6)
+    topology = bx.Topology(ranks_per_host=mesh.size // len(HOSTS), network_bandwidth=LINK_BYTES_A_SECOND)
     whole, pending = mesh.layout(bx.B), mesh.layout(bx.P())
 
     def gradients(layout):
         g = bx.Graph()
-        h = g.input("x", (ROWS_PER_RANK * mesh.size, WIDTH), "float32", mesh.layout(bx.S(0)))
+        h = g.input("x", (rows * mesh.size, WIDTH), "float32", mesh.layout(bx.S(0)))
         weights = [g.input(f"w{i}", (WIDTH, WIDTH), "float32", whole) for i in range(LAYERS)]
         for weight in weights:
             h = np.tanh(h @ weight)
@@ -71,12 +74,20 @@ def plans():
     return [bx.compile(g, topology=topology) for g in (gradients(pending), exchange, gradients(whole))]
 
 
+def rows_for_this_machine(world, trial_rows=512):
+    """A much longer compute would drown the communication in its own noise."""
+    with plans(trial_rows)[0].load() as compute:
+        seconds = min(timeit.repeat(compute.run, number=1, repeat=7))
+    wanted = COMPUTE_OVER_COMMUNICATION * LAYERS * WIDTH**2 * 4 / LINK_BYTES_A_SECOND
+    return round(trial_rows * wanted / max(world.allgather(seconds)))
+
+
 def measure():
     from mpi4py import MPI
 
     world, rng = MPI.COMM_WORLD, np.random.default_rng(0)
     assert world.Split_type(MPI.COMM_TYPE_SHARED).size * len(HOSTS) == world.size
-    compute, exchange, both = executables = [plan.load() for plan in plans()]
+    compute, exchange, both = executables = [plan.load() for plan in plans(rows_for_this_machine(world))]
     times = np.zeros((ROUNDS + 1, 3))
     for row in times:
         for name, view in compute.inputs.items():
