@@ -16,7 +16,8 @@ Result = TypeVar("Result")
 
 VIEW_FUNCTIONS = frozenset(
     [
-        *(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.flip),
+        *(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr),
+        *(np.linalg.matrix_transpose, np.vsplit, np.hsplit),
         *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.split, np.array_split, np.unstack),
     ]
 )
@@ -30,7 +31,8 @@ def is_basic(index: Any) -> bool:
 def as_views(base: Tensor, result: Result) -> Result:
     views: Any = result if isinstance(result, list | tuple) else [result]
     for view in views:
-        if view.ndim:
+        # A split into one part gives the tensor itself.
+        if view.ndim and view is not base:
             view._base = base
             base._views.append(view)
     return result
@@ -47,17 +49,17 @@ def note_write(target: Tensor) -> None:
     line, inner = user_line(), [target]
     while inner:
         view = inner.pop()
-        view.augmented_at = line
+        view._augmented_at = line
         inner += view._views
     outer = target._base
     while outer is not None:
-        outer.augmented_at, outer = line, outer._base
+        outer._augmented_at, outer = line, outer._base
 
 
 def warn_of_lost_write(tensor: Tensor) -> None:
     warn(
-        f"this tensor still has its value from before the operator such as += at {short_line(tensor.augmented_at)}, "
+        f"this tensor still has its value from before the operator such as += at {short_line(tensor._augmented_at)}, "
         "which only rebound a name. NumPy would have changed it. Use that line's result or t = t.at[index].set(x), "
         "or write a = a + b there if you mean the old value."
     )
-    tensor.augmented_at = ""
+    tensor._augmented_at = ""

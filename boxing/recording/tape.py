@@ -42,7 +42,7 @@ class Tape:
     def tensor(self, value: Any, dtype: Any = None) -> Tensor:
         """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
         if isinstance(value, Tensor):
-            if value.augmented_at and not self.source_override:
+            if value._augmented_at and not self.source_override:
                 warn_of_lost_write(value)
             return self.owned(value)
         refuse_lookalike(value)

@@ -80,13 +80,13 @@ class _NoLazyAttribute(UnsupportedError, AttributeError):
 class Tensor:
     """A whole tensor that has been recorded but not computed. Use it as a NumPy array."""
 
-    __slots__ = ("_base", "_views", "augmented_at", "op", "tape", "value")
+    __slots__ = ("_augmented_at", "_base", "_views", "op", "tape", "value")
 
     def __init__(self, tape: Tape, value: Value, op: Op) -> None:
         self.tape = tape
         self.value = value
         self.op = op
-        self.augmented_at = ""
+        self._augmented_at = ""
         """The line of an operator such as += after which NumPy would have changed this tensor."""
         self._base: Tensor | None = None
         self._views: list[Tensor] = []

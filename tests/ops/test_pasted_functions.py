@@ -108,7 +108,10 @@ def test_using_a_tensor_that_numpy_would_have_changed_in_place_warns(x):
         x.sum()
 
 
-@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.T[0], np.ravel, lambda x: np.split(x, 3, 1)[1]])
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[1:], lambda x: x.T[0], np.ravel, np.flipud, lambda x: np.hsplit(x, 3)[1], lambda x: np.split(x, 1)[0]],
+)
 @pytest.mark.parametrize("written", [0, 1], ids=["base", "view"])
 def test_a_write_that_numpy_shares_between_a_view_and_its_base_warns(x, view, written):
     pair = [x, view(x)]
