@@ -6,6 +6,7 @@ python -m benchmarks._publish build/benchmarks/RUN.json [LATER.json ...]
 import json
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
@@ -20,7 +21,11 @@ def races(paths):
     """The benchmarks that have peers. A case in a later file replaces the same one in an earlier."""
     merged = {}
     for path in paths:
-        for name, benchmark in json.loads(Path(path).read_text())["benchmarks"].items():
+        run = json.loads(Path(path).read_text())
+        for name, benchmark in run["benchmarks"].items():
+            forms = [form for summary in benchmark["cases"].values() for form in summary["forms"].values()]
+            if run["quick"] or any(form["error"] for form in forms):
+                sys.exit(f"{name} in {path} was a quick run, or a contestant failed. Run it again in full.")
             earlier = merged.get(name, {}).get("cases", {})
             merged[name] = benchmark | {"cases": earlier | benchmark["cases"]}
     return {name: benchmark for name, benchmark in merged.items() if benchmark["targets"]}
@@ -74,4 +79,7 @@ if __name__ == "__main__":
     results = races(sys.argv[1:])
     for name, benchmark in results.items():
         print(f"{name}\n\n{table(benchmark)}\n")
+        for peer in benchmark["geometric_means"]:
+            ratios = [peers_in(summary)[peer]["ratio"] for summary in benchmark["cases"].values()]
+            print(f"geometric mean against {peer}: {geometric_mean(ratios):.2f}\n")
     draw(results)

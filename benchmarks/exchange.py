@@ -70,11 +70,26 @@ def with_boxing(kind, nbytes, donate=False):
     return cycle(kind, exe.inputs["x"], exchange, close=exe.close)
 
 
-def with_mpi4py(kind, nbytes, in_place=False, persistent=False):
+def swap_and_add(comm, whole):
+    """A reduce-scatter of two ranks, at which the libraries' own is slow."""
+    peer = 1 - comm.rank
+    mine, theirs, result = whole[comm.rank : comm.rank + 1], whole[peer : peer + 1], whole[:1].copy()
+    sent, received = [theirs, "f"], [result, "f"]
+
+    def exchange():
+        comm.Sendrecv(sent, peer, 0, received, peer)
+        return np.add(result, mine, result)
+
+    return cycle("reduce_scatter", whole, exchange)
+
+
+def with_mpi4py(kind, nbytes, in_place=False, persistent=False, by_hand=False):
     from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
     whole = np.zeros(whole_shape(nbytes), np.float32)
+    if by_hand and kind == "reduce_scatter":
+        return swap_and_add(comm, whole)
     if kind == "all_reduce":
         name, source = "Allreduce", whole
         received = result = whole if in_place else whole.copy()
@@ -121,7 +136,12 @@ CONTESTANTS = [
         "mpi4py",
         with_mpi4py,
         EVERY_MPI,
-        {"two-buffers": {}, "in-place": {"in_place": True}, "persistent": {"persistent": True}},
+        {
+            "two-buffers": {},
+            "in-place": {"in_place": True},
+            "persistent": {"persistent": True},
+            "tuned": {"in_place": True, "persistent": True, "by_hand": True},
+        },
     ),
 ]
 

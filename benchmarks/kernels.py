@@ -34,11 +34,11 @@ def adamw(state, gradient, t, xp=np):
 
 def softmax(x, weight, xp=np):
     e = xp.exp(x - x.max(axis=-1, keepdims=True))
-    return e / e.sum(axis=-1, keepdims=True)
+    return e * (1 / e.sum(axis=-1, keepdims=True))
 
 
 def rms_norm(x, weight, xp=np):
-    return x / xp.sqrt((x * x).mean(axis=-1, keepdims=True) + NORM_EPSILON) * weight
+    return x * (1 / xp.sqrt((x * x).mean(axis=-1, keepdims=True) + NORM_EPSILON)) * weight
 
 
 def heat(u, weight, xp=np):
@@ -60,7 +60,7 @@ def adamw_in_place(state, gradient, t, scratch):
 
 def softmax_in_place(x, weight, out):
     np.exp(np.subtract(x, x.max(axis=-1, keepdims=True), out=out), out=out)
-    return np.divide(out, out.sum(axis=-1, keepdims=True), out=out)
+    return np.multiply(out, 1 / out.sum(axis=-1, keepdims=True), out=out)
 
 
 def rms_norm_in_place(x, weight, out):
