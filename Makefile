@@ -4,6 +4,9 @@ BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
 OPENMPI := .venv-openmpi
 
+# Python compiles just the modules that are used, which is quicker than pip compiling all.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-openmpi lint bench
 
 demo: $(READY)
@@ -28,10 +31,10 @@ bench: $(READY)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e ".[mpich,fast,sparse,llama,dev]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[mpich,fast,sparse,llama,dev]"
 	touch $@
 
 $(OPENMPI)/.ready: setup.cfg
 	$(PYTHON) -m venv $(OPENMPI)
-	$(OPENMPI)/bin/python -m pip install -q -e ".[openmpi]" pytest hypothesis
+	$(OPENMPI)/bin/python -m pip install -q --no-compile -e ".[openmpi]" pytest hypothesis
 	touch $@

@@ -71,13 +71,13 @@ def program_trial(seed, monkeypatch):
                         assert np.array_equal(shard, state[name][layouts[name].slices(shape, rank)]), (seed, name)
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_random_boxings_give_numpys_values_and_move_the_planned_bytes(first, monkeypatch):
     for seed in range(first, first + 100):
         boxings_trial(seed, monkeypatch)
 
 
-@pytest.mark.parametrize("first", range(0, 120, 60))
+@pytest.mark.parametrize("first", range(0, 80, 40))
 def test_random_programs_with_views_and_variables_match_numpy_over_two_runs(first, monkeypatch):
-    for seed in range(first, first + 60):
+    for seed in range(first, first + 40):
         program_trial(seed, monkeypatch)

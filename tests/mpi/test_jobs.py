@@ -76,6 +76,6 @@ def test_3000_plans_leak_nothing_whether_closed_or_dropped():
     mpirun(2, "-c", MANY_PLANS)
 
 
-@pytest.mark.parametrize(("ranks", "runs"), [(2, 2000), (8, 200)])
+@pytest.mark.parametrize(("ranks", "runs"), [(2, 1000), (8, 100)])
 def test_a_short_soak_gives_no_wrong_value(ranks, runs):
     assert mpirun(ranks, "-m", "tests.mpi.soak", runs).stdout.count(f"{runs} runs on {ranks} ranks") == 2

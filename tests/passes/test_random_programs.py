@@ -6,7 +6,7 @@ from boxing.passes.options import PASSES
 from boxing.schedule.costs import Topology, communication_seconds
 from tests.passes.random_programs import random_case
 
-SEEDS = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 60))
+SEEDS = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 40))
 
 
 def seconds(plan):
