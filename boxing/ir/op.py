@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from boxing.errors import UnsupportedError
+from boxing.ir.caching import weak_cache
 from boxing.ir.rule import Rule
 from boxing.ir.spec import Spec
 from boxing.ir.strategies import Strategy, strategies_from_rule
@@ -167,7 +168,7 @@ def result_specs(op: Op, args: Sequence[Spec]) -> tuple[Spec, ...]:
     return (inferred,) if isinstance(inferred, Spec) else tuple(inferred)
 
 
-@lru_cache(maxsize=1 << 16)
+@weak_cache
 def strategies_of(
     op: Op, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None = None
 ) -> tuple[Strategy, ...]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from boxing.errors import LayoutError
+from boxing.ir.caching import weak_cache
 from boxing.ir.op import Op, result_specs, strategies_of
 from boxing.ir.program import Node, Value
 from boxing.ir.spec import Spec, is_half
@@ -18,7 +17,7 @@ def _reduction_elements(layout: Layout, axes: set[int], spec: Spec) -> int:
     return 2 * spec.size * (layout.mesh.count(axes) - 1)
 
 
-@lru_cache(maxsize=1 << 16)
+@weak_cache
 def nearest_strategy(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None, ...]) -> Strategy | None:
     """The one that needs least communication before the op, or None if the op may run anywhere."""
 

@@ -47,7 +47,8 @@ def compiled_call(
     ]
     delegated = [step for step in steps.values() if isinstance(step, Delegated)]
     scalars = [each for step in delegated for each in step.operands if not isinstance(each, int)]
-    return jit.bound(text, addresses + nest.extras, [*arrays.values(), scratch, *scalars])
+    may_raise = any(step.loop.may_raise for step in delegated)
+    return jit.bound(text, addresses + nest.extras, [*arrays.values(), scratch, *scalars], may_raise)
 
 
 def _merged(dims: list[_Dim]) -> list[_Dim]:

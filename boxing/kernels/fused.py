@@ -11,6 +11,7 @@ import numpy as np
 from boxing.ir import Array, Op, Shard, Spec
 from boxing.kernels.blocked import Call, blocked_call, combining, in_turn
 from boxing.kernels.compiled import compiled_call
+from boxing.kernels.errstate import honouring_errstate
 from boxing.kernels.parts import Part, broadcast_box, regions
 from boxing.kernels.recipe import TOTAL, Recipe
 from boxing.layouts import Box, Layout, box_shape
@@ -63,6 +64,9 @@ class Fused(Op):
         return box
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
+        return honouring_errstate(lambda: self._bind(shard, args, outs))
+
+    def _bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Call:
         box = self.box(shard.rank)
         results = [self._as_kept(number, out, box) for number, out in zip(self.recipe.results, outs)]
         scratch = outs[-1] if self.recipe.scratch.size else np.empty(0, BYTE)

@@ -63,16 +63,17 @@ def address_of(text: str) -> int:
         return _compiler().address_of(text)
 
 
-def function_of(text: str, count: int) -> Callable[..., object]:
-    """A function of `count` addresses."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address_of(text))
+def function_of(text: str, count: int, may_raise: bool = False) -> Callable[..., object]:
+    """A function of `count` addresses. One that may raise keeps the GIL, as only then does ctypes look for an error."""
+    prototype = ctypes.PYFUNCTYPE if may_raise else ctypes.CFUNCTYPE
+    return prototype(None, *[ctypes.c_void_p] * count)(address_of(text))
 
 
-def bound(text: str, addresses: list[int], owners: list[Array]) -> Callable[[], object] | None:
+def bound(text: str, addresses: list[int], owners: list[Array], may_raise: bool) -> Callable[[], object] | None:
     """The function on a table of addresses, which keeps `owners` alive. None if this processor can't run it."""
     with _compiling:
         if "x half>" in text and not _compiler().has_halves:
             return None
-    call = partial(function_of(text, 1), (ctypes.c_void_p * len(addresses))(*addresses))
+    call = partial(function_of(text, 1, may_raise), (ctypes.c_void_p * len(addresses))(*addresses))
     call.__dict__["owners"] = owners
     return call

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from boxing.ir import Array, DType, Shard
 from boxing.ir.spec import FLOAT32
 from boxing.kernels import abilities, jit
 from boxing.kernels.blocked import Call
+from boxing.kernels.errstate import honouring_errstate
 from boxing.kernels.instructions import FLOAT64, LANES
 from boxing.kernels.tiles import (
     AS_IT_LIES,
@@ -47,6 +48,10 @@ _WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
 @dataclass(frozen=True)
 class TiledContract(Contract):
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Call:
+        bind = partial(self._bind, args, outs)
+        return honouring_errstate(bind) if abilities.current().tiles else bind()
+
+    def _bind(self, args: Sequence[Array], outs: Sequence[Array]) -> Call:
         bind_stacks = tiled_call if abilities.current().tiles else bind_matmul
         return bind_contraction((self.left, self.right, self.result), args[0], args[1], outs[0], bind_stacks)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxing.ir import Array, DType
+from boxing.ir.caching import weak_cache
 from boxing.ir.spec import BFLOAT16, is_half
 from boxing.kernels.instructions import Code, Vector, converts, fits_a_lane, has_instructions
 from boxing.kernels.recipe import Recipe, Step
@@ -43,6 +44,8 @@ class InnerLoop(NamedTuple):
     addresses: tuple[int, int, int]
     """The function, its context and its data."""
     capsule: object
+    may_raise: bool
+    """Another library's loop may set a Python exception, as SciPy's do under its own errstate."""
 
 
 class Delegated(NamedTuple):
@@ -66,14 +69,20 @@ class _CallInfo(ctypes.Structure):
 
 @cache
 def _inner_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> InnerLoop | None:
-    _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
-    ufunc._get_strided_loop(capsule)
+    """None if the loop needs Python, or if NumPy has changed these private functions or their capsule."""
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
-    info = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _CALL_INFO).contents
-    return None if info.needs_python else InnerLoop((info.function, info.context, info.data), capsule)
+    try:
+        _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
+        ufunc._get_strided_loop(capsule)
+        info = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _CALL_INFO).contents
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return None
+    if info.needs_python or not info.function:
+        return None
+    return InnerLoop((info.function, info.context, info.data), capsule, getattr(np, ufunc.__name__, None) is not ufunc)
 
 
-@lru_cache(maxsize=1024)
+@weak_cache
 def translate(recipe: Recipe) -> dict[int, Translation] | None:
     """None unless every step can be done."""
     found = {number: _translate(step, recipe) for number, step in recipe.numbered.items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxing.ir import Array, Op, Shard, Spec
 from boxing.kernels.blocked import Call, in_turn
+from boxing.kernels.errstate import honouring_errstate
 from boxing.kernels.fused import BYTE, Fused
 from boxing.kernels.parts import Part
 from boxing.layouts import Box, box_shape, intersect
@@ -49,6 +50,9 @@ class FusedUpdate(Op):
         return 0
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
+        return honouring_errstate(lambda: self._bind(shard, args, outs))
+
+    def _bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Call:
         (target, *others), (out, scratch) = map(Part, args, shard.args), outs
         rest = iter(others)
         parts = [next(rest) if corner is None else self._seen_from(corner, target) for corner in self.slices]

@@ -26,7 +26,11 @@ EXACT_IN_FLOAT = np.uint64(2**50)
 
 def kernel(function: Function) -> Function:
     # The "numpy" error model drops the test for a zero divisor, which would stop vectorisation.
-    return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
+    try:
+        return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
+    except RuntimeError:
+        # numba found no folder that it may write to, so each process compiles for itself.
+        return cast(Function, numba.njit(error_model="numpy")(function))
 
 
 @kernel
