@@ -72,4 +72,7 @@ def _load(moves: Sequence[_Move], comm: Any) -> Executable:
     for index, (spec, source, target) in enumerate(moves):
         graph.output(str(index), graph.input(str(index), *spec, source, donate=True), target)
     plan = Plan(run_passes(graph._program, options), options, initial={}, initializer=None, whole_job=False)
-    return plan.load(comm, "simulate" if comm is None else "auto")
+    exe = plan.load(comm, "simulate" if comm is None else "auto")
+    # It stays in the cache, where the user can't close it, and it never calls BLAS.
+    exe._machine.restore_threads()
+    return exe

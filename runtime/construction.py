@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,10 @@ from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.layouts import DimSplit, Layout, box_shape, part_of
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.array import Array, Form, checked_root, require_ranks
+from boxing.runtime.deferred import DeferredArray
 from boxing.runtime.team import mpi_team
 from boxing.runtime.values import addend_of, as_ndarray
-from boxing.runtime.world import Comm, communicator, name_ranks
+from boxing.runtime.world import Comm, communicator, name_ranks, would_start_mpi
 from boxing.sparse.values import RaggedShards, is_ragged, stand_in
 
 # Stands in on a rank outside the mesh that gave no array.
@@ -30,7 +33,20 @@ def from_shards(shards: Mapping[int, Any], layout: Layout, shape: Any, *, comm: 
     if any(map(is_ragged, shards.values())):
         like = from_shards({r: stand_in(shard) for r, shard in shards.items()}, layout, shape, comm=comm)
         return RaggedShards(shards, like.layout, like.shape)  # type: ignore[return-value]
-    comm, shape = communicator(comm), as_shape(shape)
+    shards, shape = dict(shards), as_shape(shape)
+    if comm is None and would_start_mpi():
+        # Only a full set of good shards can be for a simulation.
+        with suppress(BoxingError):
+            simulated = _from_shards(shards, layout, shape, None)
+            return DeferredArray(simulated, partial(_in_job, shards, layout, shape))
+    return _from_shards(shards, layout, shape, communicator(comm))
+
+
+def _in_job(shards: Mapping[int, Any], layout: Layout, shape: Shape) -> Array:
+    return _from_shards(shards, layout, shape, communicator())
+
+
+def _from_shards(shards: Mapping[int, Any], layout: Layout, shape: Shape, comm: Comm | None) -> Array:
     rank = 0 if comm is None else comm.rank
     mesh = _checked_layout(layout).mesh
     given = {r: as_ndarray(shard, f"the shard of rank {r}") for r, shard in shards.items() if shard is not None}

@@ -101,7 +101,7 @@ class _Loader:
             timeout,
             debug,
         )
-        self._rank = world.rank() if isinstance(transport, Simulated) else team.rank
+        self._rank = world.presumed_rank() if isinstance(transport, Simulated) else team.rank
         shared = self._shared_variables(share)
         declared = {node.op.key: node.op for node in request.nodes if isinstance(node.op, Variable)}
         new = [op for name, op in declared.items() if name not in (shared or ())]

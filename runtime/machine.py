@@ -45,6 +45,8 @@ class Machine:
     outputs: dict[str, Shards] = field(default_factory=dict)
     release: Thunk = nothing
     """Gives up what MPI holds for it. It doesn't call MPI, so a finaliser may call it."""
+    restore_threads: Thunk = nothing
+    """Withdraws its limit on BLAS's threads, as `release` does too."""
 
     def expose(self, rank: int, steps: RankSteps, memory: Memory) -> None:
         for views, refs in (self.inputs, steps.inputs), (self.outputs, steps.outputs):

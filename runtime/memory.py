@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import os
 import re
+import resource
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from boxing.errors import LimitError
 from boxing.ir import Array, DType, Shape
+from boxing.runtime import cgroups
 from boxing.schedule.steps import Ref, Space
 
 CACHE_LINE = 64
+HOST = "host"
 
 
 def allocate(nbytes: int, fill: int = 0) -> Array:
@@ -41,17 +44,29 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def shared_limits() -> dict[str, int]:
+    """Bytes that this process shares with others: what the host has available, and each control group's limit."""
+    host = _kernel_figure("/proc/meminfo", "MemAvailable") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {HOST: host, **cgroups.memory_limits()}
+
+
+def free_address_space() -> int:
+    """What this process may still map under `ulimit -v`."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return max(0, limit - _kernel_figure("/proc/self/status", "VmSize"))
+
+
 def available_bytes() -> int:
-    """What this host, or the container around this process, can still give."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path, pattern, unit in (
-        ("/proc/meminfo", r"MemAvailable:\s+(\d+)", 1024),
-        ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
-        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
-    ):
-        with suppress(OSError):
-            limits += [int(found) * unit for found in re.findall(pattern, Path(path).read_text())]
-    return min(limits)
+    """What this process can have if it is alone."""
+    return min(free_address_space(), *shared_limits().values())
+
+
+def _kernel_figure(path: str, name: str) -> int:
+    """In bytes, or 0 if the system doesn't give it."""
+    found = re.search(rf"{name}:\s+(\d+) kB", cgroups.text_of(Path(path)))
+    return int(found[1]) * 1024 if found else 0
 
 
 def show_bytes(count: int) -> str:

@@ -1,4 +1,4 @@
-"""What boxing changes for the whole process once ranks depend on each other: how it ends, and BLAS's threads."""
+"""What boxing changes for the whole process once ranks depend on each other: how it ends."""
 
 from __future__ import annotations
 
@@ -7,85 +7,91 @@ import hashlib
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from traceback import format_exception
 from types import TracebackType
-from typing import NoReturn
-
-from threadpoolctl import ThreadpoolController
+from typing import Any, NoReturn
 
 from boxing.errors import BoxingError, RunError
 from boxing.runtime.watch import Failure, Watch
 from boxing.runtime.world import mpi, name_ranks
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-)
-_LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 SECONDS_TO_COMPARE = 0.1
 SECONDS_TO_LEAVE = 3.0
 
 watches: list[Watch] = []
 before_finalize: list[Callable[[], None]] = []
+_ending = threading.Event()
 
 
-def own_cores() -> frozenset[int]:
-    return frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1))
+class _AfterExitHandlers:
+    """Makes a call when it is freed. `atexit` frees its handlers only after it has run them all."""
 
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call = call
 
-def share_of_cores(neighbours: list[frozenset[int]]) -> float:
-    """Cores for this rank, given those that each rank of the host may use. The launcher may know of more ranks."""
-    mine = own_cores()
-    launched = max(int(os.environ.get(name, 1)) for name in _LOCAL_SIZE_VARIABLES)
-    return min(len(mine) / sum(not mine.isdisjoint(cores) for cores in neighbours), (os.cpu_count() or 1) / launched)
-
-
-def limit_blas_threads(cores: float) -> None:
-    if not any(os.environ.get(name) for name in THREAD_VARIABLES):
-        for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-            library.set_num_threads(min(library.num_threads, max(1, int(cores))))
+    def __del__(self) -> None:
+        self._call()
 
 
 @cache
 def guard_exits() -> None:
-    """From now on an uncaught exception ends the job, and any other exit is announced to the peers."""
-    MPI, previous, pid = mpi(), sys.excepthook, os.getpid()
+    """From now on an uncaught exception in any thread ends the job, and any other exit is announced to the peers."""
+    MPI, pid = mpi(), os.getpid()
+    main_hook, thread_hook, unraisable_hook = sys.excepthook, threading.excepthook, sys.unraisablehook
 
     def is_in_job() -> bool:
         return os.getpid() == pid and not MPI.Is_finalized()
 
-    def end_job(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if not is_in_job():
-            previous(kind, error, traceback)
-            return
-        text, others = "", set[int]()
-        try:
-            if previous is sys.__excepthook__:
-                # Python would write it line by line, and several ranks' lines would be shuffled together.
-                text = "".join(format_exception(kind, error, traceback))
-            else:
-                previous(kind, error, traceback)
-            others = _wait_for_turn(error, text)
-        finally:
-            why = f"raised {kind.__name__}" + (f", as did {name_ranks(others)}" if others else "")
-            _abort(why, 130 if issubclass(kind, KeyboardInterrupt) else 1, text)
+    def in_main_thread(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        report = partial(main_hook, kind, error, traceback)
+        if is_in_job():
+            _end_job(error, None if main_hook is sys.__excepthook__ else report)
+        report()
+
+    def in_other_thread(event: threading.ExceptHookArgs) -> None:
+        report, error = partial(thread_hook, event), event.exc_value
+        if is_in_job() and error is not None and not isinstance(error, SystemExit):
+            _end_job(error, None if thread_hook is threading.__excepthook__ else report, " in a thread")
+        report()
+
+    def in_exit_handler(event: Any) -> None:
+        report, error = partial(unraisable_hook, event), event.exc_value
+        if isinstance(error, BoxingError) and "atexit" in (event.err_msg or "") and is_in_job():
+            _end_job(error, None if unraisable_hook is sys.__unraisablehook__ else report, " in an atexit handler")
+        report()
 
     def leave_at_exit() -> None:
         if is_in_job():
             MPI.COMM_SELF.Delete_attr(key)
 
-    sys.excepthook = end_job
+    sys.excepthook, threading.excepthook, sys.unraisablehook = in_main_thread, in_other_thread, in_exit_handler
     # MPI deletes this attribute first of all if the program calls Finalize itself.
     key = MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave())
     MPI.COMM_SELF.Set_attr(key, True)
-    atexit.register(leave_at_exit)
+    # The program's own handlers may make collective calls, whenever they were registered.
+    atexit.register(lambda _: None, _AfterExitHandlers(leave_at_exit))
+
+
+def _end_job(error: BaseException, report: Callable[[], object] | None, where: str = "") -> NoReturn:
+    """`report` is the program's own hook, if it has one."""
+    _ending.set()
+    text, others = "", set[int]()
+    try:
+        if report is None:
+            # Python would write it line by line, and several ranks' lines would be shuffled together.
+            text = "".join(format_exception(error))
+        else:
+            report()
+        if mpi().Is_thread_main() or mpi().Query_thread() == mpi().THREAD_MULTIPLE:
+            others = _wait_for_turn(error, text)
+    finally:
+        why = f"raised {type(error).__name__}{where}" + (f", as did {name_ranks(others)}" if others else "")
+        _abort(why, 130 if isinstance(error, KeyboardInterrupt) else 1, text)
 
 
 def _wait_for_turn(error: BaseException, text: str) -> set[int]:
@@ -135,6 +141,10 @@ def _abort(why: str, status: int, traceback: str = "") -> NoReturn:
 
 def _leave() -> None:
     """Say goodbye and hear the others', as MPI's own finalisation would wait for them anyway."""
+    if _ending.is_set():
+        # A daemon thread is ending the job.
+        time.sleep(2 * SECONDS_TO_LEAVE)
+        _abort("raised in a thread", 1)
     for watch in watches:
         watch.say_goodbye()
     failed = any(watch.broken for watch in watches)

@@ -41,6 +41,12 @@ NEEDS_FENCES = platform.machine() not in ("x86_64", "AMD64")
 class NoSharedMemory(Exception):
     """Raised on every rank or on none."""
 
+    remedy = "Give the container more, as with docker run --shm-size"
+
+
+class NoFence(NoSharedMemory):
+    remedy = "Turn on MPI's shared windows, as with Open MPI's --mca osc sm"
+
 
 class Segment(NamedTuple):
     arena: Array
@@ -53,6 +59,8 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
     The file loses its name before it takes any room, so nothing is left however the job ends. Its room is
     reserved before it is used, as touching a page that a full file system can't give is a bus error.
     """
+    if NEEDS_FENCES and not all(team.allgather("loading a plan", len(host) < 2 or _has_fence())):
+        raise NoFence("on this processor the plan needs MPI's shared windows to share memory, and MPI has none")
     header = -(-len(host) * COUNTER_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
     total, takes_part = header + size, len(host) > 1
     leads = takes_part and team.rank == host[0]
@@ -131,6 +139,14 @@ def _map(descriptor: int, size: int) -> Array:
     with suppress(OSError):
         mapping.madvise(MADV_COLLAPSE, start, size - size % HUGE_PAGE)
     return np.frombuffer(mapping, np.uint8, size, start)
+
+
+def _has_fence() -> bool:
+    try:
+        _fence()
+    except (mpi().Exception, NotImplementedError):
+        return False
+    return True
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from boxing.errors import RunError, short_line, user_line
 from boxing.ir import Array
-from boxing.runtime import process
+from boxing.runtime import blas, process
 from boxing.runtime.machine import Hosts, Series
 from boxing.runtime.memory import as_bytes
 from boxing.runtime.watch import Watch
@@ -41,6 +41,8 @@ class Team:
     comm: Comm | None = None
     """As Arrays name it. It outlives the communicator that the user gave."""
     timeout = DEFAULT_TIMEOUT
+    cores = 1.0
+    """This rank's share, once `hosts` is known."""
 
     def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
         """Every rank's value. All ranks raise unless they give the same `what`, such as "saving a checkpoint"."""
@@ -52,6 +54,8 @@ class Team:
     @cached_property
     def hosts(self) -> Hosts:
         """Collective the first time."""
+        mine = blas.own_allowance()
+        self.cores = blas.share_of_cores(mine, [mine])
         return ((0,),)
 
     def abandon(self, series: Series, error: BaseException) -> None:
@@ -81,7 +85,6 @@ class MpiTeam(Team):
         self.comm = mpi().COMM_WORLD if same_ranks(comm, mpi().COMM_WORLD) else self.private
         self.series = Series(members=range(self.size))
         self.watch = Watch(self.private, self.series)
-        self.cores = 1.0
         self.dropped: list[tuple[Series, list[Comm]]] = []
         process.watches.append(self.watch)
 
@@ -132,10 +135,9 @@ class MpiTeam(Team):
         # The split has no non-blocking form, so first see that every rank is here.
         self.barrier("loading a plan")
         local = self.private.Split_type(mpi().COMM_TYPE_SHARED, self.rank)
-        neighbours = local.allgather((self.rank, process.own_cores()))
+        neighbours = local.allgather((self.rank, mine := blas.own_allowance()))
         local.Free()
-        self.cores = process.share_of_cores([cores for _, cores in neighbours])
-        process.limit_blas_threads(self.cores)
+        self.cores = blas.share_of_cores(mine, [allowance for _, allowance in neighbours])
         return tuple(map(tuple, group_ranks(self.allgather("loading a plan", neighbours[0][0])).values()))
 
     def abandon(self, series: Series, error: BaseException) -> None:

@@ -8,10 +8,10 @@ from functools import partial
 from boxing.errors import LimitError, short_line, user_line, warn
 from boxing.ir import Array
 from boxing.kernels import abilities
-from boxing.runtime import shared
-from boxing.runtime.binding import Bound, LocalBinder, nothing
+from boxing.runtime import blas, shared
+from boxing.runtime.binding import Bound, LocalBinder, in_turn, nothing
 from boxing.runtime.machine import Hosts, Machine, Series, ranks_of
-from boxing.runtime.memory import Memory, allocate, available_bytes, require_memory
+from boxing.runtime.memory import HOST, Memory, allocate, free_address_space, require_memory, shared_limits
 from boxing.runtime.messages import MessageBinder
 from boxing.runtime.team import MpiTeam, Team
 from boxing.runtime.world import name_ranks
@@ -23,16 +23,25 @@ Lower = Callable[[Compiled, Hosts, Sequence[int] | None], Lowered]
 _said_no_shared_memory = False
 
 
-def require_host_memory(team: Team, needed: int) -> None:
-    """Collective: raise on every rank unless each host has room for what its ranks ask."""
-    hosts, asked = team.hosts, team.allgather("loading a plan", (needed, available_bytes()))
+def require_host_memory(team: Team, needed: int, mapped: int = 0) -> None:
+    """Collective: raise on every rank unless all have room. `mapped` is peers' memory that this rank will address."""
+    hosts = team.hosts
+    asked = team.allgather("loading a plan", (needed, shared_limits(), needed + mapped, free_address_space()))
+    needs, limits, addressed, addressable = zip(*asked)
+    remedy = "Split the large tensors over more hosts, or compile with memory_limit= to see which they are."
     for host in hosts:
-        require_memory(
-            sum(asked[rank][0] for rank in host),
-            min(asked[rank][1] for rank in host),
-            f"this plan, on the host of {name_ranks(host)},",
-            "Split the large tensors over more hosts, or compile with memory_limit= to see which they are.",
-        )
+        for pool in dict.fromkeys(pool for rank in host for pool in limits[rank]):
+            ranks = [rank for rank in host if pool in limits[rank]]
+            place = "on the host" if pool == HOST else f"in the control group {pool}"
+            require_memory(
+                sum(needs[rank] for rank in ranks),
+                min(limits[rank][pool] for rank in ranks),
+                f"this plan, {place} of {name_ranks(ranks)},",
+                remedy,
+            )
+    for rank in range(team.size):
+        who = f"this plan, under the ulimit -v of rank {rank},"
+        require_memory(addressed[rank], addressable[rank], who, f"Raise that limit if you can. {remedy}")
 
 
 def real_machine(
@@ -47,30 +56,37 @@ def real_machine(
     host: tuple[int, ...] = next((host for host in hosts if team.rank in host), ())
     lowered = lower(compiled, hosts, host) if host else Lowered(hosts, {}, {}, ())
     sizes = {space: size for space, size in lowered.sizes.items() if space.owner == team.rank}
-    require_host_memory(team, sum(size for space, size in sizes.items() if space.kind in (PRIVATE, SHARED)))
+    mapped = lowered.sizes.get(Space(SHARED, host[0]), 0) if host and host[0] != team.rank else 0
+    require_host_memory(team, sum(size for space, size in sizes.items() if space.kind in (PRIVATE, SHARED)), mapped)
 
     segment = None
     if len(hosts) < len(members):
         try:
             segment = shared.open_segment(team, host, lowered.sizes.get(Space(SHARED, host[0]), 0) if host else 0)
         except shared.NoSharedMemory as problem:
-            _fall_back(str(problem), team, transport)
+            _fall_back(problem, team, transport)
             return real_machine(compiled, lower, variables, team, "mpi", timeout)
     spaces = {} if segment is None else {Space(SHARED, host[0]): segment.arena}
     spaces |= {space: allocate(size) for space, size in sizes.items() if space not in spaces and space not in variables}
     used = "mpi" if transport == "mpi" or len(hosts) == len(members) > 1 else "shared"
     series = Series(0, f"the plan loaded at {short_line(user_line())}", frozenset(members), timeout)
     machine = Machine(used, series, [])
-    with abilities.common_to(team.allgather("loading a plan", abilities.of_this_process())):
-        _bind(machine, lowered, Memory({**spaces, **variables}), segment, team)
-    # Peers may read the constants that this rank has just written.
-    team.barrier("loading a plan")
+    machine.restore_threads = blas.limit_threads(team.cores)
+    try:
+        with abilities.common_to(team.allgather("loading a plan", abilities.of_this_process())):
+            _bind(machine, lowered, Memory({**spaces, **variables}), segment, team)
+        # Peers may read the constants that this rank has just written.
+        team.barrier("loading a plan")
+    except BaseException:
+        machine.restore_threads()
+        raise
+    machine.release = in_turn([machine.release, machine.restore_threads])
     return machine
 
 
-def _fall_back(problem: str, team: Team, transport: str) -> None:
+def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> None:
     global _said_no_shared_memory
-    remedy = "Give the container more, as with docker run --shm-size, or load with"
+    remedy = f"{problem.remedy}, or load with"
     if transport == "shared":
         raise LimitError(f'{problem}. {remedy} transport="auto" or "mpi".') from None
     if team.rank == 0 and not _said_no_shared_memory:

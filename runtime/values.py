@@ -15,6 +15,7 @@ from boxing.ir import DType
 from boxing.ir.spec import BFLOAT16, as_dtype
 from boxing.layouts import Layout, box_shape, box_slices
 from boxing.runtime.array import Array, Form
+from boxing.runtime.deferred import DeferredArray
 from boxing.runtime.machine import Shards
 from boxing.runtime.memory import as_bytes
 from boxing.runtime.team import Team
@@ -38,6 +39,8 @@ class Port:
 
     def shards_of(self, value: Any) -> Shards:
         """The parts of `value` that go into `views`. It checks the value, and copies and changes nothing."""
+        if isinstance(value, DeferredArray) and self.form.comm is None:
+            value = value._simulated
         if isinstance(value, Array):
             return self._from_array(value)
         if value is None and not self.views:

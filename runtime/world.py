@@ -16,6 +16,7 @@ Comm = Any
 
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMI_PORT", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE")
 
 
 @cache
@@ -48,6 +49,18 @@ def _checked_world() -> Comm:
 def _was_launched() -> bool:
     several = any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
     return several or any(name in os.environ for name in _LAUNCHER_VARIABLES)
+
+
+def would_start_mpi() -> bool:
+    """Whether asking for the job's communicator would. A launcher's variables may be only inherited."""
+    return "mpi4py.MPI" not in sys.modules and _was_launched()
+
+
+def presumed_rank() -> int:
+    """This process's rank, by the launcher's word unless MPI is running. It never starts MPI."""
+    if "mpi4py.MPI" in sys.modules and mpi().Is_initialized() and not mpi().Is_finalized():
+        return int(mpi().COMM_WORLD.rank)
+    return next((int(os.environ[name]) for name in _RANK_VARIABLES if os.environ.get(name, "").isdigit()), 0)
 
 
 def communicator(comm: Comm | None = None) -> Comm | None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_info
 
-from boxing.runtime import process, shared
+from boxing.runtime import blas, shared
 from boxing.wording import counted, size, table
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
@@ -114,10 +114,10 @@ def _blas() -> Finding:
     libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
     if not libraries:
         return Finding("BLAS", WARNING, "none whose threads boxing can limit. Set its thread count for each rank.")
-    threads, cores = max(library["num_threads"] for library in libraries), len(process.own_cores())
+    threads, cores = max(library["num_threads"] for library in libraries), len(blas.own_cores())
     names = ", ".join(dict.fromkeys(f"{library['internal_api']} {library['version']}" for library in libraries))
     detail = f"{names}, {counted(threads, 'thread')} on {counted(cores, 'core')}"
-    fixed_by = next((name for name in process.THREAD_VARIABLES if os.environ.get(name)), None)
+    fixed_by = next(filter(None, map(blas.setting_of, libraries)), None)
     if fixed_by is None:
         return Finding("BLAS", OK, f"{detail}; loading a plan shares the cores among the ranks")
     if threads == 1:

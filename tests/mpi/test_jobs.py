@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from boxing.runtime.process import THREAD_VARIABLES
+from boxing.runtime.blas import THREAD_VARIABLES
 from tests.launch import ROOT, is_open_mpi, mpirun
 
 SUM = """
@@ -18,7 +18,7 @@ plan = bx.compile(g)
 
 THREADS = f"""{SUM}
 import os, threadpoolctl
-plan.load()
+exe = plan.load()
 threads = max(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
 cores = len(os.sched_getaffinity(0))
 assert threads == (min(2, cores) if "OMP_NUM_THREADS" in os.environ else max(1, cores // bx.world_size())), threads
