@@ -25,7 +25,7 @@ AXES = "data", "model"
 
 def generate(options):
     folder, config, tokenizer, strategy = open_model(options)
-    prompt = tokenizer.encode(options.prompt, add_special_tokens=False).ids
+    prompt = tokenizer.encode(options.prompt).ids
     ids = Generator(config, strategy, options.checkpoint or folder, len(prompt), options.tokens).continuation(prompt)
     if bx.rank() == 0:
         print(tokenizer.decode(ids))
@@ -39,7 +39,7 @@ def train(options):
         raise ValueError(f"there is no folder {checkpoint.parent} for the checkpoint. Make it first.")
     text = read_text(options.text, options.encoding)
     folder, config, tokenizer, strategy = open_model(options)
-    ids = tokenizer.encode(text, add_special_tokens=False).ids
+    ids = tokenizer.encode(text).ids
     trainer = Trainer(config, strategy, ids, options.batch, options.length)
     if checkpoint.exists():
         trainer.resume_from(checkpoint)

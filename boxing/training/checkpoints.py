@@ -7,8 +7,8 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ from boxing.training.tensor_file import (
     CheckpointError,
     Header,
     MissingCheckpointError,
+    locked_pages,
     make_header,
     open_tensors,
     write_box,
@@ -56,9 +57,10 @@ def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     header = make_header({name: Spec(port.form.shape, port.form.dtype) for name, port in ports.items()})
     parts = [part for name, port in ports.items() for part in _own_parts(name, port, exe)]
     draft = target.parent / f"{target.name}.{calls[0][1]}.partial"
+    several_hosts = len(team.hosts) > 1
     try:
         _together(team, action, lambda: _begin(draft, target, header) if team.rank == 0 else None)
-        _together(team, action, lambda: _write_parts(draft, header, parts))
+        _together(team, action, lambda: _write_parts(draft, header, parts, lock=several_hosts))
         _together(team, action, lambda: _publish(draft, target) if team.rank == 0 else None)
     finally:
         with suppress(OSError):
@@ -71,7 +73,7 @@ def load_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     The file may come from any mesh, and its floats may have any width. If it doesn't suit, no variable changes.
     """
     source, ports = _checked(path, exe, names)
-    tensors = _together(exe._team, f"read {source}", lambda: _matching_tensors(source, ports))
+    tensors = _together(exe._team, f"read {source}", lambda: _matching_tensors(source, ports, set(exe.variables)))
     _require_same_file(exe._team, tensors)
     for name, port in ports.items():
         shards = {rank: addend_of(tensors[name][index], port.layout, rank) for rank, index in port.indices.items()}
@@ -84,6 +86,8 @@ def _checked(path: object, exe: Executable, names: Iterable[str] | None) -> tupl
             f"a checkpoint takes a path and then what plan.load returned, not {type(path).__name__} and "
             f'{type(exe).__name__}. Write ("model.safetensors", exe).'
         )
+    if "\0" in str(path):
+        raise CheckpointError(f"the path {path!r} has a NUL character, which no file's name can have. Check the path.")
     exe._require_usable()
     chosen = exe.variables if names is None else [names] if isinstance(names, str) else names
     return Path(path), {name: exe.variables._port(name) for name in sorted(chosen)}
@@ -134,10 +138,12 @@ def _begin(draft: Path, target: Path, header: Header) -> None:
         file.truncate(header.file_size)
 
 
-def _write_parts(draft: Path, header: Header, parts: list[Part]) -> None:
+def _write_parts(draft: Path, header: Header, parts: list[Part], lock: bool) -> None:
     with draft.open("r+b", buffering=0) as file:
         for name, shape, box, shard in parts:
-            write_box(file.fileno(), header.starts[name], shape, box, shard)
+            place = file.fileno(), header.starts[name], shape, box, shard
+            with locked_pages(*place) if lock else nullcontext():
+                write_box(*place)
         os.fsync(file.fileno())
 
 
@@ -152,7 +158,7 @@ def _publish(draft: Path, target: Path) -> None:
             os.close(folder)
 
 
-def _matching_tensors(source: Path, ports: dict[str, Port]) -> dict[str, Array]:
+def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container[str]) -> dict[str, Array]:
     tensors, matching = open_tensors(source), {}
     if missing := [name for name in ports if name not in tensors]:
         listed = ", ".join(f'"{name}"' for name in missing[:4]) + f" and {len(missing) - 4} more" * (len(missing) > 4)
@@ -162,12 +168,27 @@ def _matching_tensors(source: Path, ports: dict[str, Port]) -> dict[str, Array]:
         if isinstance(tensor, str) or not _converts(tensor.dtype, dtype):
             stored = tensor if isinstance(tensor, str) else tensor.dtype
             raise DTypeError(f'"{name}" is {stored} in {source}, but the variable is {dtype}. Declare it alike.')
+        if tensor.itemsize == 1 and tensor.dtype.kind not in "biu":
+            scales = _scales_of(name, tensors)
+            if scales and not any(scale in variables for scale in scales):
+                raise DTypeError(
+                    f'"{name}" is quantised to {tensor.dtype} in {source}, and is wrong without "{scales[0]}". '
+                    "Declare that as a variable too and apply it, or load weights that are not quantised."
+                )
         if tensor.shape != shape:
             raise ShapeError(f'"{name}" is {tensor.shape} in {source}, but the variable is {shape}. Declare it alike.')
         if not np.can_cast(tensor.dtype, dtype) and any(_overflows(tensor[at], dtype) for at in port.indices.values()):
             raise DTypeError(f'"{name}" has values in {source} that are too large for {dtype}. Declare it wider.')
         matching[name] = tensor
     return matching
+
+
+def _scales_of(name: str, stored: Iterable[str]) -> list[str]:
+    """The scale of `m.weight` may be `m.weight_scale`, `m.weight_scale_inv`, `m.scale_weight` or `m.scale`."""
+    module, dot, leaf = name.rpartition(".")
+    prefixes = f"{name}_scale", f"{name}.scale", f"{name}._scale"
+    beside = f"{module}{dot}scale", f"{module}{dot}scales", f"{module}{dot}scale_{leaf}"
+    return [other for other in stored if other != name and (other.startswith(prefixes) or other in beside)]
 
 
 def _overflows(part: Array, dtype: DType) -> bool:

@@ -5,10 +5,13 @@ The safetensors package writes only whole files from one process, so ranks could
 
 from __future__ import annotations
 
+import errno
+import fcntl
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +37,7 @@ _DTYPES: dict[str, DType] = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _METADATA = "__metadata__"
 _MAX_HEADER_BYTES = 100_000_000
+_LARGEST_PAGE = 2**16
 _OTHER_FORMATS = {
     b"PK\x03\x04": "it is a zip archive, as torch.save and np.savez make",
     b"version https://git-lfs": "it is a Git LFS pointer to a file that was never fetched",
@@ -63,7 +67,8 @@ def make_header(specs: Mapping[str, Spec]) -> Header:
             raise DTypeError(f'safetensors can\'t hold "{name}" of {spec.dtype}. Leave it out with names=.')
         start, end = end, end + spec.size * spec.dtype.itemsize
         entries[name] = {"dtype": _CODES[spec.dtype], "shape": spec.shape, "data_offsets": (start, end)}
-    text = json.dumps(entries, separators=(",", ":")).encode()
+    # transformers before 4.48 refuses a file that names no format.
+    text = json.dumps({_METADATA: {"format": "pt"}, **entries}, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     encoded = len(text).to_bytes(8, "little") + text
     starts = {name: len(encoded) + entry["data_offsets"][0] for name, entry in entries.items()}  # type: ignore[operator]
@@ -77,11 +82,46 @@ def write_bytes(descriptor: int, data: bytes | memoryview, offset: int) -> None:
         data, offset = data[written:], offset + written
 
 
+@contextmanager
+def locked_pages(descriptor: int, start: int, shape: tuple[int, ...], box: Box, shard: Array) -> Iterator[None]:
+    """Lock the pages from the first byte to the last that `write_box` writes.
+
+    An NFS client may write back a whole cached page, over what another host put there. It refreshes its cache when it
+    takes a lock, and flushes it before it gives the lock up.
+    """
+    if not shard.size:
+        yield
+        return
+    strides = _strides(shape, shard.itemsize)
+    first = start + sum(low * stride for (low, _), stride in zip(box, strides))
+    last = start + sum((high - 1) * stride for (_, high), stride in zip(box, strides)) + shard.itemsize - 1
+    first -= first % _LARGEST_PAGE
+    length = last - last % _LARGEST_PAGE + _LARGEST_PAGE - first
+    _set_lock(descriptor, fcntl.LOCK_EX, first, length)
+    try:
+        yield
+    finally:
+        _set_lock(descriptor, fcntl.LOCK_UN, first, length)
+
+
+def _set_lock(descriptor: int, command: int, start: int, length: int) -> None:
+    try:
+        fcntl.lockf(descriptor, command, length, start)
+    except OSError as error:
+        # Lustre may be mounted without locks, and keeps its clients' pages coherent by itself.
+        if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+
+
+def _strides(shape: tuple[int, ...], itemsize: int) -> list[int]:
+    return [math.prod(shape[dim + 1 :]) * itemsize for dim in range(len(shape))]
+
+
 def write_box(descriptor: int, start: int, shape: tuple[int, ...], box: Box, shard: Array) -> None:
     """Write one part of the tensor that begins at `start`, a contiguous run at a time."""
     if not shard.size:
         return
-    strides = [math.prod(shape[dim + 1 :]) * shard.itemsize for dim in range(len(shape))]
+    strides = _strides(shape, shard.itemsize)
     last_cut = max((dim for dim, length in enumerate(shape) if shard.shape[dim] != length), default=0)
     offsets = np.array(start + sum(first * stride for (first, _), stride in zip(box, strides)))
     for dim in range(last_cut):
@@ -97,15 +137,32 @@ def open_tensors(path: Path) -> dict[str, Array | str]:
     A tensor of a dtype that NumPy lacks stands as the name of that dtype.
     """
     if path.is_dir():
-        index = path / "model.safetensors.index.json"
-        path = index if index.exists() else path / "model.safetensors"
+        index, single = path / "model.safetensors.index.json", path / "model.safetensors"
+        if index.exists() and single.exists() and set(_read_index(index).values()) != {single}:
+            raise CheckpointError(
+                f"{path} is ambiguous: it has both {single.name} and {index.name}, and one may be stale. "
+                "Give the path of the one that you mean, or remove the other."
+            )
+        path = index if index.exists() else single
     if not path.name.endswith(".index.json"):
         return _open_file(path)
+    files = _read_index(path)
+    contents = {file: _open_file(file) for file in dict.fromkeys(files.values())}
+    for name, file in files.items():
+        if name not in contents[file]:
+            raise _damaged(path, f'it puts "{name}" in {file.name}, which has no such tensor')
+    return {name: contents[file][name] for name, file in files.items()}
+
+
+def _read_index(path: Path) -> dict[str, Path]:
+    """The file of each tensor."""
     try:
-        files = [path.parent / name for name in dict.fromkeys(json.loads(path.read_bytes())["weight_map"].values())]
-    except (ValueError, LookupError, TypeError, AttributeError):
+        files = {name: path.parent / file for name, file in json.loads(path.read_bytes())["weight_map"].items()}
+        if any(b"\0" in bytes(file) for file in files.values()):
+            raise ValueError
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise _damaged(path, "it has no weight_map from tensor names to files") from None
-    return {name: tensor for file in files for name, tensor in _open_file(file).items()}
+    return files
 
 
 def _open_file(path: Path) -> dict[str, Array | str]:

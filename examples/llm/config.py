@@ -1,7 +1,7 @@
 """A Llama's shape, and where its files are."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,18 +58,29 @@ def model_folder(name, progress=False):
     try:
         if not progress or try_to_load_from_cache(name, "config.json"):
             disable_progress_bars()
-        return Path(snapshot_download(name, allow_patterns=["config.json", "tokenizer.json", "model*.safetensors*"]))
+        wanted = ["config.json", "generation_config.json", "tokenizer.json", "model*.safetensors*"]
+        return Path(snapshot_download(name, allow_patterns=wanted))
     except (OSError, ValueError) as error:
         raise ValueError(f"{name} is not a folder, and the Hugging Face Hub didn't give it: {error}") from None
 
 
 def read_config(folder):
-    path = Path(folder, "config.json")
+    config = _read_settings(Path(folder, "config.json"), _config_from)
+    # A chat model often names the token that ends its turn only here.
+    if (path := Path(folder, "generation_config.json")).exists():
+        config = replace(config, stop_ids=_read_settings(path, _stop_ids) or config.stop_ids)
+    return config
+
+
+def _read_settings(path, interpret):
     try:
-        return _config_from(json.loads(path.read_bytes()))
+        given = json.loads(path.read_bytes())
+        if not isinstance(given, dict):
+            raise ValueError("it is not a JSON object.")
+        return interpret(given)
     except KeyError as missing:
         raise ValueError(f"{path} has no {missing}. Give the folder of a Llama model.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} can't be used: {error}") from None
 
 
@@ -88,8 +99,8 @@ def read_tokenizer(folder):
 
 
 def _config_from(given):
-    if not isinstance(given, dict):
-        raise ValueError("it is not a JSON object.")
+    if given.get("quantization_config"):
+        raise ValueError("it has a quantization_config. Give a model that is not quantised.")
     rope = _setting(given, "rope_parameters", dict, {}) or _setting(given, "rope_scaling", dict, {})
     given = given | rope | {"rope_type": rope.get("rope_type", rope.get("type", "default"))}
     plain = {"model_type": "llama", "hidden_act": "silu", "rope_type": "default"}
@@ -97,7 +108,6 @@ def _config_from(given):
         if given.get(key, value) != value:
             raise ValueError(f"its {key} is {given[key]!r}, and this example has only {value!r}.")
     embed, heads = _setting(given, "hidden_size", int), _setting(given, "num_attention_heads", int)
-    stop = given.get("eos_token_id")
     config = Config(
         vocab=_setting(given, "vocab_size", int),
         embed=embed,
@@ -110,13 +120,19 @@ def _config_from(given):
         rope_theta=_setting(given, "rope_theta", float, 10000.0),
         norm_eps=_setting(given, "rms_norm_eps", float),
         tied=_setting(given, "tie_word_embeddings", bool, False),
-        stop_ids=tuple(stop) if isinstance(stop, list) else () if stop is None else (stop,),
+        stop_ids=_stop_ids(given),
     )
-    if not all(type(each) is int for each in config.stop_ids):
-        raise ValueError(f"its eos_token_id is {stop!r}. Give a token id, or a list of them.")
     if heads % config.kv_heads or config.head_size % 2:
         raise ValueError("its num_key_value_heads must divide num_attention_heads, and head_dim must be even.")
     return config
+
+
+def _stop_ids(given):
+    stop = given.get("eos_token_id")
+    ids = tuple(stop) if isinstance(stop, list) else () if stop is None else (stop,)
+    if not all(type(each) is int for each in ids):
+        raise ValueError(f"its eos_token_id is {stop!r}. Give a token id, or a list of them.")
+    return ids
 
 
 _WANTED = {int: "a whole number above 0", float: "a number above 0", bool: "true or false", dict: "an object"}

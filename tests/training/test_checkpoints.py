@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import resource
@@ -94,6 +95,86 @@ def test_a_hub_folder_of_several_bfloat16_files_loads_as_float32(tmp_path):
     exe = holding(bx.Mesh(x=2), 1, wide | {"state": np.ones(2)})
     bx.load_checkpoint(tmp_path, exe, names=wide)
     assert_holds(exe, wide)
+
+
+def write_index(folder, weight_map):
+    (path := folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    return path
+
+
+def test_a_folder_with_an_index_and_a_single_file_is_ambiguous_but_each_loads_by_name(tmp_path):
+    safetensors.numpy.save_file({"w": np.ones(2)}, tmp_path / "shard.safetensors")
+    index, newer = write_index(tmp_path, {"w": "shard.safetensors"}), {"w": np.full(2, 2.0)}
+    bx.save_checkpoint(tmp_path / "model.safetensors", exe := holding(bx.Mesh(x=3), values=newer, known=True))
+    with pytest.raises(bx.BoxingError, match=r"ambiguous.*model.safetensors and model.safetensors.index.json"):
+        bx.load_checkpoint(tmp_path, exe)
+    bx.load_checkpoint(index, exe)
+    assert_holds(exe, {"w": np.ones(2)})
+    write_index(tmp_path, {"w": "model.safetensors"})
+    bx.load_checkpoint(tmp_path, exe)
+    assert_holds(exe, newer)
+
+
+def test_a_tensor_comes_only_from_the_file_that_the_index_gives(tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(2), "b": np.zeros(2)}, tmp_path / "first")
+    safetensors.numpy.save_file({"a": np.zeros(2), "b": np.ones(2), "c": np.ones(2)}, tmp_path / "second")
+    exe = holding(bx.Mesh(x=3), values=(ones := {"a": np.ones(2), "b": np.ones(2)}))
+    bx.load_checkpoint(write_index(tmp_path, {"a": "first", "b": "second"}), exe)
+    assert_holds(exe, ones)
+    with pytest.raises(bx.BoxingError, match='puts "c" in first'):
+        bx.load_checkpoint(write_index(tmp_path, {"a": "first", "b": "second", "c": "first"}), exe)
+
+
+@pytest.mark.parametrize("files", [["a"], {"w": 3}, {"w": "a\0"}, {"w": "\ud800"}, {"w": ""}, {"w": "a" * 5000}, None])
+def test_a_bad_index_is_a_boxing_error(tmp_path, files):
+    index = write_index(tmp_path, files)
+    if files is None:
+        index.write_text("[" * 100_000)
+    with pytest.raises(bx.BoxingError, match=r"index\.json"):
+        bx.load_checkpoint(index, holding(bx.Mesh(x=2)))
+
+
+@pytest.mark.parametrize("scale", ["m.weight_scale", "m.weight_scale_inv", "m.scale_weight", "m.scale"])
+def test_float8_weights_load_only_with_their_scale(tmp_path, scale):
+    wide, path = {"m.weight": np.float32([1, 2, 4, 8]), scale: np.float32([0.25])}, tmp_path / "fp8"
+    safetensors.numpy.save_file(wide | {"m.weight": wide["m.weight"].astype(ml_dtypes.float8_e4m3fn)}, path)
+    with pytest.raises(bx.BoxingError, match=f'wrong without "{scale}"'):
+        bx.load_checkpoint(path, holding(bx.Mesh(x=3), values={"m.weight": wide["m.weight"]}))
+    bx.load_checkpoint(path, exe := holding(bx.Mesh(x=3), values=wide))
+    assert_holds(exe, wide)
+
+
+def test_a_saved_file_names_the_format_that_transformers_asks_for(tmp_path):
+    bx.save_checkpoint(tmp_path / "saved", holding(bx.Mesh(x=2), known=True))
+    with safetensors.safe_open(tmp_path / "saved", "np") as file:
+        assert file.metadata() == {"format": "pt"}
+
+
+def save_from_unequal_hosts():
+    values = {"wide": np.arange(90_000.0).reshape(300, 300), **VALUES}
+    exe = holding(bx.Mesh(x=3), 1, values, known=True, transport="mpi")
+    exe._team.hosts = (0, 1), (2,)
+    held, unlocked, lockf, pwrite = [], [], fcntl.lockf, os.pwrite
+
+    def lock(descriptor, command, length, start):
+        lockf(descriptor, command, length, start)
+        held[:] = [range(start, start + length)] if command == fcntl.LOCK_EX else []
+
+    def write(descriptor, data, at):
+        page_ends = at - at % 4096, (at + len(data) - 1) | 4095
+        if not any(all(end in locked for end in page_ends) for locked in held):
+            unlocked.append(at)
+        return pwrite(descriptor, data, at)
+
+    fcntl.lockf, os.pwrite = lock, write
+    bx.save_checkpoint(sys.argv[1], exe)
+    assert not held and unlocked == ([0] if bx.rank() == 0 else []), "only the header, which is written alone"
+    bx.load_checkpoint(sys.argv[1], other := holding(bx.Mesh(x=2), values=values))
+    assert_holds(other, values)
+
+
+def test_ranks_on_several_hosts_hold_a_lock_on_every_page_that_they_write(tmp_path):
+    mpirun(3, "-c", "from tests.training.test_checkpoints import *; save_from_unequal_hosts()", tmp_path / "saved")
 
 
 def only_header(shape):

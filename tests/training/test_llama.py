@@ -198,6 +198,7 @@ def test_training_stops_at_a_file_that_is_no_run_and_at_a_step_that_is_not_finit
         ({"tie_word_embeddings": "false"}, "true or false"),
         ({"num_attention_heads": 0}, "above 0"),
         ({"hidden_size": None}, "no 'hidden_size'"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "not quantised"),
         ({"eos_token_id": "2"}, "a token id"),
         ({"num_key_value_heads": 4}, "must divide"),
     ],
@@ -207,6 +208,25 @@ def test_a_model_that_would_be_computed_wrongly_is_refused(tmp_path, change, cau
     (tmp_path / "config.json").write_text(json.dumps(tiny.SETTINGS | change))
     with pytest.raises(ValueError, match=cause):
         read_config(tmp_path)
+
+
+def test_the_command_begins_with_bos_and_stops_where_generation_config_says(model, tmp_path):
+    _, weights = tiny.write_model(tmp_path)
+    template = [{"SpecialToken": {"id": "w1", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    adds_bos = {
+        "type": "TemplateProcessing",
+        "single": template,
+        "pair": [*template, {"Sequence": {"id": "B", "type_id": 0}}],
+        "special_tokens": {"w1": {"id": "w1", "ids": [1], "tokens": ["w1"]}},
+    }
+    tokenizer = json.loads((model[0] / "tokenizer.json").read_text()) | {"post_processor": adds_bos}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    ids = tiny.greedy(weights, [1, 5], 6)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [ids[3]]}))
+    wanted = ids[: ids.index(ids[3])]
+    assert wanted and wanted != tiny.greedy(weights, [5], len(wanted))
+    done = mpirun(1, SCRIPT, "generate", "--model", tmp_path, "--prompt", "w5", "--tokens", "6")
+    assert done.stdout.strip() == words(wanted)
 
 
 def test_rope_theta_is_found_where_either_version_of_transformers_puts_it(tmp_path):
