@@ -35,7 +35,8 @@ class Spec(NamedTuple):
 
 
 def is_half(dtype: DType) -> bool:
-    return bool(dtype == BFLOAT16 or dtype == np.float16)
+    """Whether it is a float of 16 bits or fewer."""
+    return dtype.itemsize <= 2 and is_inexact(dtype)
 
 
 def is_inexact(dtype: DType) -> bool:

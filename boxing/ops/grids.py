@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, ShapeError, UnsupportedError
+from boxing.ir import DType
+from boxing.ir.spec import is_inexact
 from boxing.ops.arguments import normalize_axes
 from boxing.ops.joining import concatenate
-from boxing.ops.reductions import mean_dtype
 from boxing.ops.slicing import slice_along
 from boxing.ops.views import broadcast_arrays
 from boxing.recording import Tensor, implements, tape_of
@@ -36,15 +37,17 @@ def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
         raise UnsupportedError("the lazy np.gradient needs an even grid. Give one spacing, or one for each axis.")
     if any(x.shape[dim] < 2 for dim in dims):
         raise ShapeError(f"a tensor of shape {x.shape} has no slope along a dim shorter than 2. Give axis=.")
-    x = x.astype(mean_dtype(x, None))
-    slopes = tuple(_slope(x, dim, spacing) for dim, spacing in zip(dims, spacings))
+    # NumPy takes the differences of bfloat16 and float8 as they are, but gives float64, as they are not its own floats.
+    dtype = x.dtype if np.issubdtype(x.dtype, np.inexact) else np.dtype(float)
+    x = x if is_inexact(x.dtype) else x.astype(dtype)
+    slopes = tuple(_slope(x, dim, spacing, dtype) for dim, spacing in zip(dims, spacings))
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-def _slope(x: Tensor, dim: int, spacing: Any) -> Tensor:
+def _slope(x: Tensor, dim: int, spacing: Any, dtype: DType) -> Tensor:
     def rise(start: int, stop: int, reach: int) -> Any:
         difference = slice_along(x, dim, start + reach, stop + reach) - slice_along(x, dim, start, stop)
-        return difference / (reach * spacing)
+        return (difference / (spacing if reach == 1 else 2.0 * spacing)).astype(dtype)
 
     last = x.shape[dim] - 1
-    return concatenate([rise(0, 1, 1), rise(0, last - 1, 2), rise(last - 1, last, 1)], dim).astype(x.dtype)
+    return concatenate([rise(0, 1, 1), rise(0, last - 1, 2), rise(last - 1, last, 1)], dim)

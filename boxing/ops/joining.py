@@ -12,7 +12,7 @@ import numpy as np
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, Example, Label, Literal, Op, Rule, Shard, Spec
 from boxing.ir.rule import Ragged
-from boxing.ir.spec import as_dtype
+from boxing.ir.spec import as_dtype, within_limits
 from boxing.ops.addressing import Addressing, index_tensors
 from boxing.ops.arguments import array_of, as_integers, common_shape, normalize_axis, stored_as
 from boxing.ops.reshaping import expand_dims, ravel, reshape, with_ndim
@@ -151,6 +151,7 @@ def pad(array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_value
     if given.dtype.kind not in "iu" or (given < 0).any():
         raise ArgumentError(f"the widths {pad_width} can't pad a tensor. Give integers, 0 or more.")
     widths: list[list[int]] = _for_both_ends(given, array.ndim, "pad_width").tolist()
+    within_limits(tuple(length + sum(pair) for length, pair in zip(array.shape, widths)))
     if mode == "constant":
         return _padded_with(array, widths, constant_values)
     for dim, (before, after) in enumerate(widths):
@@ -195,6 +196,10 @@ def _margin(a: Tensor, dim: int, start: int, stop: int, mode: str) -> Iterator[T
         yield from [edge] * count if count <= _FEW_TILES else [broadcast_to(edge, _with(a.shape, dim, count))]
         return
     period = {"reflect": 2 * length - 2, "symmetric": 2 * length}.get(mode, length)
+    if (periods := (stop - start) // max(period, 1)) > _FEW_TILES:
+        cycle = concatenate(list(_margin(a, dim, start, start + period, mode)), dim)
+        yield _copies(cycle, dim, periods, inner=False)
+        start += periods * period
     while start < stop:
         phase = start % period
         if phase < length:
@@ -249,6 +254,8 @@ def repeat(a: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
         raise ShapeError(f"the counts are {counts.shape}, but axis {dim} has length {length}. Give one, or one each.")
     if counts.size == 1:
         return _copies(a, dim, int(counts.item()), inner=True)
+    # In floats, as a sum of huge counts would wrap around.
+    within_limits(_with(a.shape, dim, int(counts.sum(dtype=float))))
     return apply(Repeat(dim, Literal(np.cumulative_sum(counts, dtype=np.intp, include_initial=True))), a)
 
 
@@ -282,7 +289,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     if order:
         parts = _tensors(part for part in (prepend, a, append) if part is not None)
         a = concatenate([part if part.ndim else broadcast_to(part, _with(a.shape, dim, 1)) for part in parts], dim)
-    for _ in range(order):
+    for _ in range(min(order, max(a.shape[dim], 1))):
         later, earlier = slice_along(a, dim, 1, None), slice_along(a, dim, None, -1)
         a = later != earlier if a.dtype == bool else later - earlier
     return a

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxing.errors import DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec
-from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
+from boxing.ir.spec import BFLOAT16, as_dtype
 from boxing.layouts import REDUCTIONS
 from boxing.ops.arguments import stored_as
 from boxing.ops.operands import (
@@ -147,6 +147,8 @@ class Pointwise(Op):
     scalars: Scalars
     options: tuple[tuple[str, Any], ...]
     dtype: DType
+    weak: tuple[bool, ...]
+    """For each operand, whether it was a Python number, which NumPy promotes by other rules than an array."""
 
     elementwise: ClassVar[bool] = True
 
@@ -166,7 +168,8 @@ class Pointwise(Op):
 
     def kernel(self, shard: Shard, *arrays: Array, out: Array) -> None:
         for part, operands in blocks(out, merged(self.scalars, arrays)):
-            part[...] = self.function(*operands, **dict(self.options))
+            given = [operand.item() if weak else operand for operand, weak in zip(operands, self.weak)]
+            part[...] = self.function(*given, **dict(self.options))
 
     def gradient(self, grad: Any, result: Any, *args: Any) -> Sequence[Any]:
         return [grad * np.isfinite(args[0]) if self.function is np.nan_to_num else None]
@@ -187,9 +190,9 @@ def _pointwise(function: Callable[..., Any], *inputs: Any, **options: Any) -> Te
         raise UnsupportedError(f"the lazy np.{function.__name__} takes only numbers for {', '.join(options)}.")
     operands = [as_operand(operand) for operand in inputs]
     dtype = _result_dtype(function, *operands, **options)
-    common = np.result_type(*map(stand_in, operands))
-    scalars = tuple(Literal(x, common if is_inexact(common) else None) if is_scalar(x) else None for x in operands)
-    op = Pointwise(function, scalars, tuple(options.items()), dtype)
+    operands = [float(x) if type(x) is int and not -(2**63) <= x < 2**64 else x for x in operands]
+    scalars = tuple(Literal(x) if is_scalar(x) else None for x in operands)
+    op = Pointwise(function, scalars, tuple(options.items()), dtype, tuple(map(is_weak, operands)))
     return apply(op, *(operand for operand in operands if not is_scalar(operand)))
 
 

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import DTypeError, ShapeError, UnsupportedError
-from boxing.ir import Array, DType, Example, Linear, Op, Rule, Shape, Shard, Spec
+from boxing.ir import Array, DType, Example, Expander, Linear, Op, Rule, Shape, Shard, Spec, Value
 from boxing.ir.rule import SUMS
 from boxing.ir.spec import BFLOAT16, accumulator, as_dtype, is_inexact
+from boxing.layouts import Layout
 from boxing.ops.arguments import normalize_axes
+from boxing.ops.running_products import CombinedProducts, gather_summaries
 from boxing.recording import Tensor, apply, implements, tape_of
 
 Axes = tuple[int, ...]
@@ -92,6 +94,15 @@ class Reduce(Op):
         if in_rows and by_blas and 1 < row <= _SHORT_ROW and out.size > 1:
             return partial(np.matmul, x.reshape(-1, row), np.ones(row, x.dtype), out.reshape(-1))
         return partial(self.ufunc.reduce, x, self.axes, self.dtype, out, keepdims=self.keepdims)
+
+    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
+        (x,), (layout,) = args, layouts
+        if self.ufunc is not np.multiply or not is_inexact(self.dtype) or not any(map(x.layout.split_of, self.axes)):
+            return None
+        summaries, pieces = gather_summaries(steps, x, self.axes, self.dtype)
+        combine = CombinedProducts(self.axes, tuple(pieces), self.infer(x.spec))
+        (product,) = steps.apply(combine, [summaries], [Layout(layout.mesh, layout.splits, x.layout.partial)])
+        return [steps.box(product, layout)]
 
     def gradient(self, grad: Any, result: Any, x: Any) -> Sequence[Any]:
         kept = reduced_shape(x.shape, self.axes, True)

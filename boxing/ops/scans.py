@@ -10,10 +10,11 @@ import numpy as np
 
 from boxing.errors import UnsupportedError
 from boxing.ir import Array, DType, Example, Expander, Linear, Op, Rule, Shard, Spec, Value
-from boxing.ir.spec import accumulator
+from boxing.ir.spec import accumulator, is_inexact
 from boxing.layouts import Layout, Pieces
 from boxing.ops.arguments import normalize_axis
 from boxing.ops.reductions import identity, reduction_dtype, refuse_out
+from boxing.ops.running_products import gather_summaries, product_of
 from boxing.ops.stages import Stage, recut, with_length
 from boxing.recording import Tensor, apply, implements
 
@@ -48,6 +49,9 @@ class Scan(Op):
         if split is None:
             return None
         pieces = layout.pieces(split, x.shape[self.axis])
+        if self.ufunc is np.multiply and is_inexact(self.dtype):
+            summaries, _ = gather_summaries(steps, x, (self.axis,), self.dtype, self.reverse)
+            return steps.apply(CarriedProduct(self, pieces), [x, summaries], layouts)
         (totals,) = steps.apply(ShardTotals(self, len(pieces)), [x], [recut(layout, split, None)])
         carries = steps.box(totals, layout.unsplit(split.axes))
         return steps.apply(CarriedScan(self, pieces), [x, carries], layouts)
@@ -98,11 +102,28 @@ class CarriedScan(Stage):
     def kernel(self, shard: Shard, x: Array, totals: Array, out: Array) -> None:
         scan = self.scan
         scan.kernel(shard, x, out)
-        start, stop = shard.args[0][scan.axis]
-        earlier = [at for at, (a, b) in enumerate(self.pieces) if (a >= stop if scan.reverse else b <= start)]
-        if earlier:
+        if earlier := self.earlier(shard):
             carry = scan.ufunc.reduce(totals.take(earlier, scan.axis), scan.axis, out.dtype, keepdims=True)
             scan.ufunc(carry, out, out=out)
+
+    def earlier(self, shard: Shard) -> list[int]:
+        """The pieces that the scan passes before this shard."""
+        start, stop = shard.args[0][self.scan.axis]
+        return [at for at, (a, b) in enumerate(self.pieces) if (a >= stop if self.scan.reverse else b <= start)]
+
+
+@dataclass(frozen=True)
+class CarriedProduct(CarriedScan):
+    """The carry joins the first factor, as the shard's own running product might overflow without it."""
+
+    def kernel(self, shard: Shard, x: Array, totals: Array, out: Array) -> None:
+        scan = self.scan
+        out[...] = x
+        if out.size and (earlier := self.earlier(shard)):
+            first = np.moveaxis(out, scan.axis, 0)[-1 if scan.reverse else 0, ...]
+            in_order = sorted(earlier, key=self.pieces.__getitem__, reverse=scan.reverse)
+            first *= product_of(np.moveaxis(totals, scan.axis, 0)[in_order], np.ones_like(first))
+        scan.kernel(shard, out, out)
 
 
 @implements("ufunc.accumulate")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.errors import ArgumentError, ShapeError
+from boxing.errors import ArgumentError, LimitError, ShapeError
 from boxing.ir import Aliasing, Array, Example, Label, Linear, Literal, Op, Rule, Shape, Shard, Spec, Window
 from boxing.layouts import Box
 from boxing.layouts.boxes import Span
@@ -16,6 +16,8 @@ from boxing.layouts.strided import Strided
 from boxing.ops.arguments import as_integer, as_integers, normalize_axes, normalize_axis
 from boxing.ops.reshaping import squeeze
 from boxing.recording import Tensor, apply, implements
+
+_MAX_SECTIONS = 2**20
 
 
 class Run(NamedTuple):
@@ -160,6 +162,11 @@ def array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Te
     if np.ndim(indices_or_sections) == 0:
         if cuts[0] < 1:
             raise ArgumentError(f"a tensor can't be split into {cuts[0]} sections. Ask for 1 or more.")
+        if cuts[0] > _MAX_SECTIONS:
+            raise LimitError(
+                f"{cuts[0]:,} sections are past the limit of {_MAX_SECTIONS:,}, as each is a step of the plan. "
+                "Use reshape to give the sections a dim of their own."
+            )
         size, longer = divmod(ary.shape[dim], cuts[0])
         cuts = [part * size + min(part, longer) for part in range(1, cuts[0])]
     return [slice_along(ary, dim, start, stop) for start, stop in zip([0, *cuts], [*cuts, None])]

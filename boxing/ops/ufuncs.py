@@ -174,11 +174,28 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = Tr
     if ufunc is np.power and scalars[1]:
         if loop[1].kind == "i" and scalars[1].array < 0:
             raise ArgumentError("integers can't be raised to a negative integer power. Convert them to floats first.")
-        if scalars[1].array == 2 and args[0].dtype == loop[2]:
+        if scalars[1].array == 2 and args[0].dtype == loop[2] and loop[2].kind != "c":
             ufunc, scalars = np.square, (None,)
     family = Shift if ufunc in _SHIFTS and any(scalars) else Ufunc if ufunc.nout == 1 else UfuncPair
     results = apply_all(family(ufunc, scalars), *args)
     return results[0] if ufunc.nout == 1 else results
+
+
+class _PowerProbe(np.ndarray[Any, Any]):
+    """An array whose operators give the ufunc that NumPy calls for them, and its first operand."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        return ufunc, inputs[0]
+
+
+@implements("**")
+def power_operator(base: Tensor, exponent: Any) -> Any:
+    """For some exponents an array's `**` is not `np.power`, and differs from it. Which ones depends on the version."""
+    if base.ndim and isinstance(exponent, int | float | np.integer | np.floating):
+        ufunc, operand = np.empty(1, base.dtype).view(_PowerProbe) ** exponent
+        if ufunc in (np.square, np.sqrt, np.reciprocal, np.positive):
+            return ufunc(base.astype(operand.dtype))
+    return np.power(base, exponent)
 
 
 @implements("augmented")

@@ -40,11 +40,17 @@ def _unary(ufunc: np.ufunc) -> _Unary:
     return lambda self: ufunc(self)
 
 
-def _binary(ufunc: np.ufunc) -> _Binary:
+def _binary(ufunc: Callable[[Any, Any], Any]) -> _Binary:
     return lambda self, other: ufunc(self, other)
 
 
-def _arithmetic(ufunc: np.ufunc) -> tuple[_Binary, _Binary, _Binary]:
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, Tensor) and isinstance(exponent, int | float | np.number):
+        return call_lazy("**", "the operator **", base, exponent)
+    return np.power(base, exponent)
+
+
+def _arithmetic(ufunc: Callable[[Any, Any], Any]) -> tuple[_Binary, _Binary, _Binary]:
     """The plain, reflected and augmented operators."""
 
     def augmented(self: Tensor, other: Any) -> Tensor:
@@ -146,7 +152,7 @@ class Tensor:
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.true_divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
     __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
-    __pow__, __rpow__, __ipow__ = _arithmetic(np.power)
+    __pow__, __rpow__, __ipow__ = _arithmetic(_power)
     __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
     __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
     __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)

@@ -45,8 +45,12 @@ class Topology:
 
     def __post_init__(self) -> None:
         per_host = self.ranks_per_host
-        if per_host is not None and (not isinstance(per_host, int | np.integer) or not _is_amount(per_host)):
-            raise ArgumentError(f"ranks_per_host is {per_host!r}. Give a whole number, 1 or more, or None.")
+        if per_host is not None and (
+            not isinstance(per_host, int | np.integer) or not _is_amount(per_host) or per_host >= 2**63
+        ):
+            raise ArgumentError(
+                f"ranks_per_host is {per_host!r}. Give a whole number, 1 or more and below 2**63, or None."
+            )
         for name in [each.name for each in fields(self)][1:-1]:
             value = getattr(self, name)
             if not _is_amount(value, may_be_zero="latency" in name):
@@ -98,7 +102,7 @@ def _measured_seconds(kind: str, busiest: int, topology: Topology) -> float | No
         return None
     sizes, seconds = np.log(np.array(rows, float)).T
     size = math.log(max(busiest, 1))
-    return math.exp(np.interp(size, sizes, seconds) + max(size - sizes[-1], 0))
+    return math.exp(min(np.interp(size, sizes, seconds) + max(size - sizes[-1], 0), math.log(1e300)))
 
 
 @lru_cache(maxsize=4096)
