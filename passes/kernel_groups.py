@@ -100,7 +100,7 @@ class _Sweep:
         elif isinstance(op, Reduce) and self.with_reductions and node.args[0].spec.size > 1:
             (arg,), (result,) = node.args, node.results
             edge = arg.spec.ndim - len(op.axes)
-            if op.axes != tuple(range(edge, arg.spec.ndim)):
+            if op.axes != tuple(range(edge, arg.spec.ndim)) or op.needs_order:
                 return None
             if not edge or not op.keepdims:
                 self.sealed.add(result)

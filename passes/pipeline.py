@@ -112,7 +112,9 @@ def _optimise_boxings(written: Program, baseline: Program, options: Options, top
 def _layout_choices(program: Program, options: Options, topology: Topology) -> Iterator[tuple[str, Choices]]:
     if options.runs("infer_layouts"):
         # If saving bytes cost calls that fusion didn't win back, try again with latency at its full price.
-        latencies = {name: getattr(topology, name) / LATENCY_SHARE for name in ("latency", "network_latency")}
+        latencies = {
+            name: min(getattr(topology, name) / LATENCY_SHARE, 1e299) for name in ("latency", "network_latency")
+        }
         for prices in (topology, replace(topology, **latencies)):
             yield from (("infer_layouts", choices) for choices in infer_layouts(program, prices))
     yield "place", choose_as_written(program, reduce_at_once=True)

@@ -67,6 +67,11 @@ class Reduce(Op):
     def name(self) -> str:
         return _NAMES.get(self.ufunc, f"{self.ufunc.__name__}.reduce")
 
+    @property
+    def needs_order(self) -> bool:
+        """Part of a product of floats may overflow where the running product does not."""
+        return self.ufunc is np.multiply and is_inexact(self.dtype)
+
     def describe(self) -> str:
         return f"{self.name}[axes={self.axes}{', keepdims' * self.keepdims}]"
 
@@ -97,7 +102,7 @@ class Reduce(Op):
 
     def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
         (x,), (layout,) = args, layouts
-        if self.ufunc is not np.multiply or not is_inexact(self.dtype) or not any(map(x.layout.split_of, self.axes)):
+        if not self.needs_order or not any(map(x.layout.split_of, self.axes)):
             return None
         summaries, pieces = gather_summaries(steps, x, self.axes, self.dtype)
         combine = CombinedProducts(self.axes, tuple(pieces), self.infer(x.spec))
