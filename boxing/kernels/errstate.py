@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import Context
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,17 @@ from boxing.kernels import abilities
 from boxing.kernels.blocked import Call
 
 _PASSIVE = frozenset(("ignore", "warn"))
+
+
+def _settings_reader() -> Callable[[object], object]:
+    """A quick call whose result is another object whenever the settings differ. `np.geterr` takes microseconds."""
+    # NumPy keeps them in a context variable, which is the only one that this sets.
+    context = Context()
+    context.run(np.seterr, all="ignore")
+    return next(iter(context)).get if len(context) == 1 else lambda _: object()
+
+
+_settings = _settings_reader()
 
 
 def honouring_errstate(bind: Callable[[], Call]) -> Call:
@@ -24,7 +36,14 @@ def honouring_errstate(bind: Callable[[], Call]) -> Call:
         with abilities.common_to([abilities.Abilities(loops=False, tiles=False)]):
             return bind()
 
+    passive = object()
+
     def call() -> object:
-        return compiled() if _PASSIVE.issuperset(np.geterr().values()) else by_numpy()()
+        nonlocal passive
+        if _settings(None) is not passive:
+            if not _PASSIVE.issuperset(np.geterr().values()):
+                return by_numpy()()
+            passive = _settings(None)
+        return compiled()
 
     return call

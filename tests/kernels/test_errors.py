@@ -1,5 +1,7 @@
 """Kernels fail as NumPy would, and survive changes to its private functions."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,8 @@ def test_errstate_raises_as_in_numpy_and_only_then(function, bad, kind):
     x[3, 5] = bad
     with np.errstate(all="ignore"):
         assert_same(exe(x0=x)["y0"].numpy(), function(x), 1e-6)
+    with warnings.catch_warnings(action="ignore"):
+        exe(x0=x)
     with np.errstate(all="raise"), pytest.raises(FloatingPointError, match=kind):
         exe(x0=x)
 
