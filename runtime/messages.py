@@ -125,12 +125,12 @@ class MessageBinder:
                 comm.Ialltoallv, self._parts(call.source, call.send_counts), self._parts(call.target, counts)
             )
         if call.kind == "all_gather":
-            source = MPI.IN_PLACE if self._lies_in_target(call, sum(counts[: comm.rank])) else self._buffer(call.source)
+            source = self._buffer(call.source)
             if len(set(counts)) == 1:
                 return partial(comm.Iallgather, source, self._buffer(call.target))
             return partial(comm.Iallgatherv, source, self._parts(call.target, counts))
         operation = getattr(MPI, str(call.reduction).upper())
-        source = MPI.IN_PLACE if self._lies_in_target(call) else self._buffer(call.source, typed=True)
+        source = MPI.IN_PLACE if call.source is None else self._buffer(call.source, typed=True)
         target = self._buffer(call.target, typed=True)
         if call.kind == "all_reduce":
             return partial(comm.Iallreduce, source, target, operation)
@@ -139,11 +139,6 @@ class MessageBinder:
         if len(set(counts)) == 1:
             return partial(comm.Ireduce_scatter_block, source, target, operation)
         return partial(comm.Ireduce_scatter, source, target, counts, operation)
-
-    def _lies_in_target(self, call: Call, offset: int = 0) -> bool:
-        if call.source is None or call.target is None or call.kind == "reduce_scatter":
-            return call.source is None
-        return self._memory[call.source].ctypes.data == self._memory[call.target].ctypes.data + offset
 
     def _buffer(self, ref: Ref | None, typed: bool = False) -> list[Any] | None:
         if ref is None:

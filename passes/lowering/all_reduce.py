@@ -10,7 +10,8 @@ from boxing.layouts import box_shape
 from boxing.passes.arena import CACHE_LINE
 from boxing.passes.lowering.draft import box_of
 from boxing.passes.lowering.exchange import Job, exchange, spread
-from boxing.passes.lowering.refs import joined, run_of, same_memory
+from boxing.passes.lowering.housing import can_lie_within
+from boxing.passes.lowering.refs import overlap, run_of
 from boxing.passes.lowering.transfer import Transfer
 from boxing.schedule.steps import Call, Ref
 
@@ -78,10 +79,28 @@ def all_reduce(transfer: Transfer) -> None:
     exchange(transfer, transfer.second_round, gather, reducing=False)
 
 
+def _in_place(transfer: Transfer) -> bool:
+    """Whether to use MPI_IN_PLACE, which MPI allows only if the whole group does. So nothing here depends on the host.
+
+    It is used unless every rank has its addends ready in one run of memory, apart from the results.
+    """
+    slots, args = transfer.draft.slots, transfer.args
+    if len(transfer.sides) < len(transfer.group) or transfer.scale_each != 1 or not slots.whole.issuperset(args):
+        return True
+    sources = [slots.of[arg] for arg in args]
+    if len(sources) > 1 and sources not in slots.blocks:
+        return True
+    return transfer.draft.compiled.in_place and any(
+        slots.uses_up(transfer.index, arg) and can_lie_within(slots.of[arg], slots.of[result])
+        for arg, result in zip(args, transfer.results)
+    )
+
+
 def _by_calls(transfer: Transfer) -> None:
     """For each share, one rank of each host reduces its host's addends and joins MPI's all_reduce."""
     trip, side, dtype = transfer.only_round, transfer.here, transfer.args[0].dtype
     count = min(map(len, transfer.sides)) if transfer.host_shared else 1
+    in_place = _in_place(transfer)
     for lane, share in enumerate(_shares(transfer, count)):
         if not share:
             continue
@@ -92,11 +111,14 @@ def _by_calls(transfer: Transfer) -> None:
         ]
         targets = [_write(transfer, run, worker) for run in share]
         buffer, places = transfer.landing(worker, targets, dtype)
-        source = joined([part[0] for part in parts], dtype) if len(side) == transfer.scale_each == 1 else None
-        if source is None or same_memory(source, buffer):
+        if in_place:
             source = None
             for part, place in zip(parts, places):
                 transfer.combine(worker, trip.send, part, place, transfer.scale_each)
+        else:
+            source = transfer.packed(worker, trip.send, parts, dtype)
+            if overlap(source, buffer):
+                source = transfer.staged(worker, trip.send, parts, dtype)
         peers = tuple(other[lane] for other in transfer.sides)
         transfer.call(worker, Call(0, "all_reduce", peers, source, buffer, reduction=transfer.reduction))
         for run, place, target in zip(share, places, targets):

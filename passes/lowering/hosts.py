@@ -75,10 +75,13 @@ class Hosts:
         return False
 
     def mpi_can_reduce(self, node: Node, reproducible: bool) -> bool:
-        """MPI's max and min treat NaN differently on different ranks, and its narrow integers may saturate."""
+        """MPI's max and min treat NaN differently on different ranks, and its narrow integers may saturate.
+
+        Open MPI 4.1 and MPICH 4.0 compare some unsigned integers as if they had a sign.
+        """
         dtype = node.args[0].dtype
         if dtype.kind in "iu":
-            safe = dtype.itemsize >= 4
+            safe = dtype.itemsize >= 4 and not (dtype.kind == "u" and pattern_of(node).reduction in ("max", "min"))
         else:
             safe = pattern_of(node).reduction not in ("max", "min") and dtype.char in "fdFD"
         return safe and not self.in_rank_order(node, reproducible)

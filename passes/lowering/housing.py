@@ -28,6 +28,12 @@ def _place_in_gathered(source: Layout, target: Layout, shape: tuple[int, ...], r
     return view.offset if intersect(part, whole) == part and view.is_contiguous else None
 
 
+def can_lie_within(guest: Slot, slot: Slot) -> bool:
+    """Whether a collective's source may be made in the memory of its result."""
+    plain = guest.variable is None and slot.variable is None and not guest.host_shared
+    return plain and not (guest.between_runs and slot.between_runs)
+
+
 class Housing:
     """Until `offsets`, each buffer is a space of its own."""
 
@@ -69,8 +75,7 @@ class Housing:
             for rank, source, result, offset in self._moves_saved(index):
                 guest, slot = self._slots.of[source], self._slots.of[result]
                 slot, base = guests.get((rank, slot), (slot, 0))
-                plain = guest.variable is None and slot.variable is None and not guest.host_shared
-                if plain and bytes_on(rank, source) and not (guest.between_runs and slot.between_runs):
+                if can_lie_within(guest, slot) and bytes_on(rank, source):
                     guests.setdefault((rank, guest), (slot, base + offset))
         return guests
 

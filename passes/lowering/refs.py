@@ -62,6 +62,11 @@ def same_memory(a: Ref, b: Ref) -> bool:
     )
 
 
+def overlap(a: Ref, b: Ref) -> bool:
+    """Whether two contiguous arrays have a byte in common."""
+    return a.space == b.space and max(address(a), address(b)) < min(address(a) + nbytes(a), address(b) + nbytes(b))
+
+
 def reads_and_writes(step: Step, rank: int) -> tuple[Sequence[Ref], Sequence[Ref]]:
     """A request goes on using its arrays until it is finished."""
     if isinstance(step, Compute):

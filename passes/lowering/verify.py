@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from boxing.passes.lowering.contents import Contents
 from boxing.passes.lowering.races import Races
-from boxing.passes.lowering.refs import nbytes
+from boxing.passes.lowering.refs import nbytes, overlap
 from boxing.passes.lowering.replay import Timetable, fault
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Call, Lowered, Receive, Send
@@ -57,17 +57,26 @@ def _check_calls(lowered: Lowered, group: tuple[int, ...], posts: dict[int, list
 
 
 def _match(calls: dict[int, Call]) -> bool:
-    """`calls` is by place in the group."""
+    """Whether a group agrees on the kind, operation, root, datatype, counts and MPI_IN_PLACE of a call.
+
+    `calls` is by place in the group.
+    """
     terms = set()
     for place, call in calls.items():
         sources, targets = [call.source] if call.source else [], [call.target] if call.target else []
         refs = (*sources, *targets)
         if not refs or not all(ref.view.is_contiguous for ref in refs):
             return False
+        if call.source and call.target and overlap(call.source, call.target):
+            return False
+        if (call.root in call.group) != (call.kind in ("reduce", "broadcast")):
+            return False
         counts, length = call.receive_counts, refs[0].view.size
         if call.kind in ("all_gather", "reduce_scatter", "all_to_all") and len(counts) != len(call.group):
             return False
         if call.kind == "all_to_all":
+            if len(call.send_counts) != len(counts):
+                return False
             if any(call.send_counts[other] != calls[other].receive_counts[place] for other in calls):
                 return False
             wanted, agreed = (sum(call.send_counts), sum(counts)), counts[:0]
@@ -81,5 +90,6 @@ def _match(calls: dict[int, Call]) -> bool:
             wanted, agreed = (length * has_source, length * has_target), (length,)
         if wanted != (sum(ref.view.size for ref in sources), sum(ref.view.size for ref in targets)):
             return False
-        terms |= {(call.kind, call.reduction, call.root, ref.dtype, agreed) for ref in refs}
+        in_place = call.source is None
+        terms |= {(call.kind, call.reduction, call.root, in_place, ref.dtype, agreed) for ref in refs}
     return len(terms) == 1

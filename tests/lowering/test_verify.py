@@ -11,7 +11,7 @@ from boxing.passes.lowering import limits, lower
 from boxing.passes.lowering.refs import with_refs
 from boxing.passes.lowering.verify import verify
 from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Receive, Send, Signal
-from tests.lowering.programs import alone, boxing_of, compiled, random_program, together
+from tests.lowering.programs import alone, boxing_of, compiled, groupings, random_program, together
 
 
 class Corruptible:
@@ -61,6 +61,44 @@ def test_counts_that_differ_on_one_rank_are_refused(source, target):
     first, *others = plan.lowered.ranks[1].steps[plan.find(1, Call)[0]].receive_counts
     plan.change(1, Call, receive_counts=(first + 4, others[0], others[1] - 4))
     plan.is_refused("don't match")
+
+
+def test_a_call_that_is_in_place_on_only_one_rank_is_refused():
+    plan = Corruptible(boxing_of(3, (6,), P(), B), alone(3))
+    assert plan.lowered.ranks[1].steps[plan.find(1, Call)[0]].source is not None
+    plan.change(1, Call, source=None)
+    plan.is_refused("don't match")
+
+
+def test_a_call_whose_buffers_overlap_is_refused():
+    plan = Corruptible(boxing_of(3, (6,), P(), B), alone(3))
+    plan.change(1, Call, source=plan.lowered.ranks[1].steps[plan.find(1, Call)[0]].target)
+    plan.is_refused("don't match")
+
+
+def test_a_call_with_another_datatype_on_one_rank_is_refused():
+    plan = Corruptible(boxing_of(3, (6,), P(), B), alone(3))
+    call, other = plan.lowered.ranks[1].steps[plan.find(1, Call)[0]], np.dtype("int32")
+    plan.change(1, Call, source=call.source._replace(dtype=other), target=call.target._replace(dtype=other))
+    plan.is_refused("don't match")
+
+
+@pytest.mark.parametrize("before", [lambda x: x, np.negative, np.transpose])
+def test_an_all_reduce_is_in_place_on_all_hosts_or_none(before):
+    program = compiled(boxing_of(4, (6, 2), P(), B, before=before))
+    for hosts in groupings(4):
+        # Each host is lowered alone, as in a job.
+        parts = [part for host in hosts for part in lower(program, hosts, host).ranks.values()]
+        in_place = {step.source is None for part in parts for step in part.steps if isinstance(step, Call)}
+        assert len(in_place) == (len(hosts) > 1), hosts
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
+@pytest.mark.parametrize("reduction", ["max", "min"])
+def test_mpi_never_compares_unsigned_integers(dtype, reduction):
+    for target in B, S(0):
+        plan = Corruptible(boxing_of(3, (6,), P(reduction), target, dtype), alone(3))
+        assert plan.find(0, Send) and not plan.find(0, Call)
 
 
 def test_a_rank_that_skips_a_call_is_refused():
