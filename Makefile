@@ -7,7 +7,7 @@ OPENMPI := .venv-openmpi
 # Python compiles just the modules that are used, which is quicker than pip compiling all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-openmpi lint bench
+.PHONY: demo test test-long test-openmpi lint bench
 
 demo: $(READY)
 	mkdir -p build
@@ -16,6 +16,12 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+
+# About 10 minutes on 2 cores: the tests marked long, and more samples in those that sample.
+test-long: export BOXING_RANDOM_PROGRAMS ?= 400
+test-long: export BOXING_LAYOUTS ?= 16
+test-long: $(READY)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "long or not long" $(ARGS)
 
 # The two MPI wheels overwrite each other's files, so each needs an environment of its own.
 test-openmpi: $(OPENMPI)/.ready
