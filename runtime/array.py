@@ -44,6 +44,16 @@ class Form(NamedTuple):
         return f"{self.dtype}{list(self.shape)} as {self.fitted!r}"
 
 
+def _comparison(compare: Callable[[Any, Any], Any], symbol: str) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        action = f"comparing with {symbol}"
+        return compare(self._whole(action), other._whole(action) if isinstance(other, Array) else other)
+
+    return method
+
+
 class Array:
     """A whole tensor that lies across ranks. Runs give these, as do `from_shards`, `from_local` and `from_root`."""
 
@@ -96,21 +106,23 @@ class Array:
             if self._is_whole():
                 return np.array(self._shard(self._form.rank if self._comm else self.layout.mesh.ranks[0]), order="C")
             return _assemble(self._form, lambda rank, _: self._shard(rank))
-        form, team = self._agreed("gathering an array"), mpi_team(self._comm)
+        team = mpi_team(self._comm, self._form.timeout)
 
         def fetch(rank: int, shape: Shape) -> NDArray:
             part = np.asarray(self._shard(rank), order="C") if rank == team.rank else np.empty(shape, form.dtype)
             team.broadcast(part, rank)
             return part
 
-        return _assemble(form, fetch)
+        with team.exclusive():
+            form = self._agreed("gathering an array")
+            return _assemble(form, fetch)
 
     def gather(self, root: int = 0) -> NDArray | None:
         """Collective: the whole value on `root`, and None on the other ranks."""
         if self._comm is None:
             return self.numpy()
         root = checked_root(root, self._comm.size)
-        form, team = self._agreed(f"gathering an array to rank {root}"), mpi_team(self._comm)
+        team = mpi_team(self._comm, self._form.timeout)
 
         def fetch(rank: int, shape: Shape) -> NDArray:
             if rank == root:
@@ -118,10 +130,12 @@ class Array:
             team.receive(part := np.empty(shape, form.dtype), rank)
             return part
 
-        if team.rank == root:
-            return _assemble(form, fetch)
-        if team.rank in _contributors(form):
-            team.send(np.asarray(self._shard(team.rank), order="C"), root)
+        with team.exclusive():
+            form = self._agreed(f"gathering an array to rank {root}")
+            if team.rank == root:
+                return _assemble(form, fetch)
+            if team.rank in _contributors(form):
+                team.send(np.asarray(self._shard(team.rank), order="C"), root)
         return None
 
     def item(self) -> Any:
@@ -140,7 +154,16 @@ class Array:
         return bool(self._only_element("bool()"))
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else str(self)
+
+    __eq__, __ne__ = _comparison(operator.eq, "=="), _comparison(operator.ne, "!=")
+    __lt__, __le__ = _comparison(operator.lt, "<"), _comparison(operator.le, "<=")
+    __gt__, __ge__ = _comparison(operator.gt, ">"), _comparison(operator.ge, ">=")
+    __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        """The values where this process has them all. It never communicates."""
+        return str(next(iter(self._shards.values()))) if self._shards and self._is_whole() else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return np.array(self._whole("converting to a NumPy array"), dtype=dtype, copy=copy)

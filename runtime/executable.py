@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from boxing.errors import RunError, UnknownNameError
+from boxing.errors import ArgumentError, RunError, UnknownNameError
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
@@ -19,7 +20,7 @@ from boxing.runtime.memory import read_only
 from boxing.runtime.profile import Profile, measure
 from boxing.runtime.ragged_port import PacketPort
 from boxing.runtime.results import Result
-from boxing.runtime.team import Team
+from boxing.runtime.team import FORKED, Team
 from boxing.runtime.values import Port, check_replicas, unknown_name
 from boxing.runtime.variables import Variables, unset_error
 from boxing.schedule.costs import Topology
@@ -73,7 +74,10 @@ class Executable:
         self.variables = variables
         self.transport = machine.transport
         self._machine, self._series, self._calls = machine, machine.series, machine.calls
-        self._team, self._debug = team, debug
+        self._team, self._debug, self._rank = team, debug, rank
+        self._lock = variables._guard.lock
+        self._forms: dict[str, list[Form]] = {}
+        """Of the input and the output that have each name."""
         self._ports: dict[str, Port] = {}
         self._donated: set[str] = set()
         self._results: list[tuple[str, Callable[[], Array]]] = []
@@ -84,8 +88,10 @@ class Executable:
             if type(op) is Input and op.packer:
                 views = machine.inputs.get(op.key, {})
                 self._ports[op.key] = PacketPort(op.key, form_of(op.spec, op.layout), views, op.packer)
+                self._forms.setdefault(op.key, []).append(form_of(*op.packer.whole))
             elif type(op) is Input:
                 self._ports[op.key] = Port("input", op.key, form_of(op.spec, op.layout), machine.inputs.get(op.key, {}))
+                self._forms.setdefault(op.key, []).append(self._ports[op.key].form)
                 self._donated.update([op.key] * op.donate)
             elif isinstance(op, Output):
                 shards = {r: read_only(view) for r, view in machine.outputs.get(op.key, {}).items()}
@@ -96,6 +102,7 @@ class Executable:
                 form = form_of(node.args[0].spec, op.layout)._replace(
                     name=f'output "{op.key}" of plan {self._series.key}'
                 )
+                self._forms.setdefault(op.key, []).append(form)
                 self._results.append((op.key, Result(form, shards, self._series).take))
         dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
         self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
@@ -110,9 +117,38 @@ class Executable:
         """Set while a call that gives every input as a whole array needs no other checks."""
         self._release = weakref.finalize(self, machine.release)
         self._release.atexit = False
+        if team.size > 1:
+            _on_several_ranks.add(self)
+
+    def slices(self, name: str) -> tuple[slice, ...] | None:
+        """This rank's part of an input or output, under the executable's communicator. None outside its mesh."""
+        if name not in self._forms:
+            raise unknown_name("input or output", name, self._forms)
+        first, *others = (form.layout.slices(form.shape, self._rank) for form in self._forms[name])
+        if any(other != first for other in others):
+            raise ArgumentError(f'"{name}" names an input and an output that lie differently. Rename one of them.')
+        return first
 
     def run(self) -> None:
         """One run on what `inputs` and the variables now hold."""
+        # `with` on the guard would cost two Python calls in each run.
+        if not self._lock.acquire(False):
+            self._refuse_thread()
+        try:
+            self._run()
+        finally:
+            self._lock.release()
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+        """Copy the inputs in, run, and copy the outputs out."""
+        if not self._lock.acquire(False):
+            self._refuse_thread()
+        try:
+            return self._call(inputs)
+        finally:
+            self._lock.release()
+
+    def _run(self) -> None:
         if not self._ready:
             self._prepare()
         self._series.count += 1
@@ -123,12 +159,13 @@ class Executable:
         except BaseException as error:
             self._poison(error, call)
             raise
+        if self._failure is not None:
+            raise RunError(self._failure)
         if self._verdicts:
             for verdict, shard in self._verdicts:
                 verdict(shard)
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
-        """Copy the inputs in, run, and copy the outputs out."""
+    def _call(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         plain = self._plain
         if plain is None or len(inputs) != len(plain):
             self._feed(inputs)
@@ -147,7 +184,7 @@ class Executable:
             else:
                 for name, _, _, index, view in plain:
                     view[...] = inputs[name] if index is None else inputs[name][index]
-        self.run()
+        self._run()
         results = {}
         for name, take in self._results:
             results[name] = take()
@@ -156,10 +193,11 @@ class Executable:
     def bind(self, /, **inputs: Any) -> Self:
         """Set inputs once, for the calls that leave them out."""
         self._require_usable()
-        self._plain = None
-        for name, shards in self._checked(inputs).items():
-            self._ports[name].write(shards)
-            self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
+        with self.variables._guard:
+            self._plain = None
+            for name, shards in self._checked(inputs).items():
+                self._ports[name].write(shards)
+                self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
         return self
 
     def profile(self, /, runs: int = 5, **inputs: Any) -> Profile:
@@ -176,7 +214,8 @@ class Executable:
             finally:
                 self._calls = plain
 
-        return measure(self._program, self._topology, self._machine, self._team, runs, run)
+        with self.variables._guard:
+            return measure(self._program, self._topology, self._machine, self._team, runs, run)
 
     def close(self) -> None:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
@@ -227,6 +266,17 @@ class Executable:
             given[name] = {r: shard.copy() if id(shard.base) in self._arenas else shard for r, shard in shards.items()}
         return given
 
+    def _refuse_thread(self) -> NoReturn:
+        if self._team.size > 1:
+            self._disable(
+                "two threads used this executable at once, so the ranks may have paired the runs of different "
+                "threads. Load the plan again, and use it from one thread at a time."
+            )
+        raise RunError(self.variables._guard.refusal)
+
+    def _disable(self, reason: str) -> None:
+        self._failure, self._ready, self._plain = self._failure or reason, False, None
+
     def _require_usable(self) -> None:
         if self._failure is not None:
             raise RunError(self._failure)
@@ -257,6 +307,17 @@ class Executable:
             if bound.call is call and not isinstance(error, RunError):
                 error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")
                 break
+
+
+_on_several_ranks: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+
+def _disable_in_child() -> None:
+    for exe in _on_several_ranks:
+        exe._disable(FORKED)
+
+
+os.register_at_fork(after_in_child=_disable_in_child)
 
 
 def _plain_input(name: str, port: Port) -> _PlainInput:

@@ -2,43 +2,61 @@
 
 from __future__ import annotations
 
-import hashlib
+import dataclasses
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 from boxing.errors import RunError, short_line
+from boxing.ir.digest import digest
 from boxing.ir.program import format_program
 from boxing.runtime.team import Team, group_ranks
 from boxing.runtime.world import name_ranks
 from boxing.schedule.compiled import Compiled
 
-Line = tuple[str, str]
-"""What must be equal, and the user's line that it came from, whose path may differ between hosts."""
+_EXCERPT = 60
 
 
-def describe(compiled: Compiled) -> list[Line]:
-    lines = []
-    for text, node in zip(format_program(compiled.program), compiled.program):
-        # A layout's own text shortens a long list of sizes.
-        cuts = [split.pieces for value in node.results for split in value.layout.splits if len(split.pieces or ()) > 8]
-        lines.append((f"{text} {cuts}" if cuts else text, node.source))
-    options = {name: value for name, value in vars(compiled).items() if isinstance(value, bool | int | str)}
-    return [*lines, ("the end of the plan", ""), *((f"{name}={value!r}", "") for name, value in options.items())]
+class _Line(NamedTuple):
+    exact: str
+    """What must be equal."""
+    shown: str
+    source: str = ""
+    """The user's line, whose path may differ between hosts."""
 
 
-def require_agreement(lines: list[Line], team: Team) -> None:
-    """Collective: raise on every rank unless all have the same lines."""
-    digest = hashlib.sha256("\n".join(text for text, _ in lines).encode(errors="replace")).digest()
-    camps = list(group_ranks(team.allgather("loading a plan", digest)).values())
+def require_agreement(plans: Sequence[Compiled], settings: Mapping[str, object], team: Team) -> None:
+    """Collective: raise on every rank unless all have the same plans and settings."""
+    digests = [*(digest(plan.program, _options(plan)) for plan in plans), digest((), settings)]
+    camps = list(group_ranks(team.allgather("loading a plan", tuple(each.hex for each in digests))).values())
     if len(camps) == 1:
         return
-    everyone = team.allgather("loading a plan", lines if any(team.rank == camp[0] for camp in camps[:2]) else [])
-    pairs = zip_longest(everyone[camps[0][0]], everyone[camps[1][0]], fillvalue=("nothing", ""))
-    difference = next(pair for pair in pairs if pair[0][0] != pair[1][0])
-    shown = "".join(
-        f"  {name_ranks(camp)}: {text}" + f"  ({short_line(source)})" * bool(source) + "\n"
-        for camp, (text, source) in zip(camps, difference)
-    )
+    lines: list[_Line] = []
+    if team.rank in (camps[0][0], camps[1][0]):
+        for program, each in zip([*(plan.program for plan in plans), ()], digests):
+            lines += map(_Line, each.lines, format_program(program), [node.source for node in program])
+            lines.append(_Line("", "the end of the plan"))
+            lines += [_Line(text, text) for text in each.lines[len(program) :]]
+    everyone = team.allgather("loading a plan", lines)
+    pairs = zip_longest(everyone[camps[0][0]], everyone[camps[1][0]], fillvalue=_Line("nothing", "nothing"))
+    first, second = next(pair for pair in pairs if pair[0].exact != pair[1].exact)
+    shown = _shown(camps[0], first, second) + _shown(camps[1], second, first)
     raise RunError(
         f"the ranks are loading different plans ({' / '.join(map(name_ranks, camps))}). The first difference is:\n"
         f"{shown}Record the same graph on every rank, and pass whatever depends on the rank as an input."
     )
+
+
+def _options(plan: Compiled) -> dict[str, object]:
+    return {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan) if field.name != "program"}
+
+
+def _shown(ranks: list[int], line: _Line, other: _Line) -> str:
+    text = line.shown
+    if text == other.shown:
+        # The short form leaves out what differs, such as the mesh.
+        at = next(at for at, (mine, theirs) in enumerate(zip_longest(line.exact, other.exact)) if mine != theirs)
+        text += f", with ...{line.exact[max(at - _EXCERPT, 0) : at + _EXCERPT]}..."
+    if line.source:
+        text += f"  ({short_line(line.source)})"
+    return f"  {name_ranks(ranks)}: {text}\n"

@@ -69,7 +69,8 @@ def load(
     seconds = math.inf if timeout is None else float(timeout)
     transport = Simulated() if transport == "simulate" else transport
     team = ALONE if isinstance(transport, Simulated) else team_of(comm, seconds)
-    return _Loader(request, team, transport, seconds, share, bool(debug)).finish()
+    with team.exclusive():
+        return _Loader(request, team, transport, seconds, share, bool(debug)).finish()
 
 
 def simulate(request: LoadRequest, values: Mapping[str, Any]) -> dict[str, Array]:
@@ -112,7 +113,7 @@ class _Loader:
             team.timeout = timeout
             team.collect()
             if team.size > 1:
-                fingerprint.require_agreement(self._description(shared), team)
+                self._require_agreement(shared)
             self._check_rank_count(max(ranks, default=team.size - 1) + 1)
             # A first check, before the variables are allocated.
             inputs = [node.op for node in request.compiled.program if type(node.op) is Input]
@@ -170,13 +171,15 @@ class _Loader:
             )
         return share.variables
 
-    def _description(self, shared: Variables | None) -> list[fingerprint.Line]:
+    def _require_agreement(self, shared: Variables | None) -> None:
         request = self._request
-        settings = [f"transport={self._transport!r}", f"debug={self._debug}", f"whole_job={request.whole_job}"]
-        settings += [f'variable "{name}" starts as {value!r}' for name, value in sorted(request.initial.items())]
-        settings += [f'share= has "{name}", set: {s.is_set}' for name, s in (shared._storage if shared else {}).items()]
-        initializer = fingerprint.describe(request.initializer) if request.initializer else []
-        return [*fingerprint.describe(request.compiled), *initializer, *((text, "") for text in settings)]
+        settings: dict[str, object] = {"transport": self._transport, "debug": self._debug}
+        settings["whole_job"] = request.whole_job
+        settings |= {f'variable "{name}" has init': value for name, value in request.initial.items()}
+        if shared is not None:
+            settings |= {f'shared variable "{name}" has is_set': each.is_set for name, each in shared._storage.items()}
+        plans = [request.compiled, request.initializer] if request.initializer else [request.compiled]
+        fingerprint.require_agreement(plans, settings, self._team)
 
     def _check_rank_count(self, needed: int) -> None:
         size = self._team.size

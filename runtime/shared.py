@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.ir import Array, Node
-from boxing.runtime import process
+from boxing.runtime import forks, process
 from boxing.runtime.binding import Thunk, in_turn, name_origin
 from boxing.runtime.machine import Series
 from boxing.runtime.memory import show_bytes
@@ -136,6 +136,7 @@ def _map(descriptor: int, size: int) -> Array:
     with mmap.mmap(descriptor, size + HUGE_PAGE) as probe:
         offset = np.frombuffer(probe, np.uint8).ctypes.data % HUGE_PAGE
     mapping, start = mmap.mmap(descriptor, size + HUGE_PAGE, offset=offset), HUGE_PAGE - offset
+    forks.copy_on_write_in_children(mapping, descriptor, offset)
     with suppress(OSError):
         mapping.madvise(MADV_COLLAPSE, start, size - size % HUGE_PAGE)
     return np.frombuffer(mapping, np.uint8, size, start)

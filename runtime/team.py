@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -24,6 +27,8 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT = 600.0
 DATA_TAG, GROUP_TAG, FIRST_PLAN_TAG = 1, 2, 3
 
+FORKED = "this process is a forked child of a rank, and no rank itself. Run plans and gather arrays in its parent."
+
 MAX_MESSAGE_BYTES = 2**30
 """Longer messages go in parts, as many MPI libraries count in 32 bits."""
 
@@ -32,6 +37,22 @@ def chunks(array: Array) -> Iterator[Array]:
     """The parts in which a flat array travels."""
     step = max(1, MAX_MESSAGE_BYTES // array.itemsize)
     return (array[start : start + step] for start in range(0, len(array), step))
+
+
+class ThreadGuard:
+    """Refuses a second thread. Making it wait would not do, as each rank might let in a different one first."""
+
+    __slots__ = ("lock", "refusal")
+
+    def __init__(self, refusal: str) -> None:
+        self.lock, self.refusal = threading.RLock(), refusal
+
+    def __enter__(self) -> None:
+        if not self.lock.acquire(False):
+            raise RunError(self.refusal)
+
+    def __exit__(self, *exception: object) -> None:
+        self.lock.release()
 
 
 class Team:
@@ -47,6 +68,10 @@ class Team:
     def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
         """Every rank's value. All ranks raise unless they give the same `what`, such as "saving a checkpoint"."""
         return [value]
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keeps other threads out of the team's calls, for an operation that is made of several."""
+        return nullcontext()
 
     def barrier(self, what: str, timeout: float | None = None) -> None:
         self.allgather(what, None, timeout)
@@ -86,9 +111,22 @@ class MpiTeam(Team):
         self.series = Series(members=range(self.size))
         self.watch = Watch(self.private, self.series)
         self.dropped: list[tuple[Series, list[Comm]]] = []
+        self._pid = os.getpid()
+        self._guard = ThreadGuard(
+            "another thread is in a collective call on this communicator. Make such calls from one thread at a time."
+        )
         process.watches.append(self.watch)
 
+    def exclusive(self) -> AbstractContextManager[None]:
+        if os.getpid() != self._pid:
+            raise RunError(FORKED)
+        return self._guard
+
     def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
+        with self.exclusive():
+            return self._allgather(what, value, timeout)
+
+    def _allgather(self, what: str, value: T, timeout: float | None) -> list[T]:
         if self.series.broken:
             raise RunError(f"{what} can't start, as {self.series.name} failed part-way. End the job.")
         self.series.count += 1

@@ -13,9 +13,11 @@ from boxing.layouts import box_shape
 from boxing.runtime.array import Array, Form
 from boxing.runtime.machine import Shards
 from boxing.runtime.memory import as_bytes, zeros
-from boxing.runtime.team import Team
+from boxing.runtime.team import Team, ThreadGuard
 from boxing.runtime.values import Port, addend_of, check_replicas, unknown_name
 from boxing.schedule.steps import Space
+
+_IN_USE = "another thread is using this executable, or one that shares its variables. Use it from one thread at a time."
 
 
 @dataclass(eq=False)
@@ -31,6 +33,8 @@ class Variables(Mapping[str, Array]):
 
     def __init__(self, forms: Mapping[str, Form], ranks: Iterable[int], team: Team, share: Variables | None) -> None:
         self._team, self._closed = team, False
+        self._guard: ThreadGuard = ThreadGuard(_IN_USE) if share is None else share._guard
+        """Held during runs too. Executables that share variables have the same one."""
         self._storage: dict[str, Storage] = {}
         self._ports: dict[str, Port] = {}
         for name, form in forms.items():
@@ -47,7 +51,8 @@ class Variables(Mapping[str, Array]):
         port = self._port(name)
         if not self._storage[name].is_set:
             raise unset_error([name])
-        return Array(port.form._replace(name=port.title), port.snapshot())
+        with self._guard:
+            return Array(port.form._replace(name=port.title), port.snapshot())
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -55,10 +60,11 @@ class Variables(Mapping[str, Array]):
     def update(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Set several. None changes unless all the values are good. Collective where a layout has B axes."""
         shards = {name: self._port(name).shards_of(value) for name, value in {**(values or {}), **more}.items()}
-        for name in sorted(shards):
-            check_replicas(self._ports[name], shards[name], self._team)
-        for name in shards:
-            self._write(name, shards[name])
+        with self._guard:
+            for name in sorted(shards):
+                check_replicas(self._ports[name], shards[name], self._team)
+            for name in shards:
+                self._write(name, shards[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._ports

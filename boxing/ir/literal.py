@@ -28,6 +28,12 @@ class Literal:
     def __hash__(self) -> int:
         return hash(self._key)
 
+    @property
+    def exact_text(self) -> str:
+        """Differs wherever two literals do."""
+        shape, dtype, digest = self._key
+        return repr(self) if shape else f"{self.array} ({dtype}#{digest})"
+
     def __repr__(self) -> str:
         shape, dtype, digest = self._key
         return f"{dtype}{list(shape)}#{digest}" if shape else str(self.array)

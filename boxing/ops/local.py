@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class LocalMap(Op):
     layouts: Strategy
     results: tuple[Spec, ...]
     with_slices: bool
-    source: str
+    source: str = field(compare=False)
 
     def infer(self, *args: Spec) -> Sequence[Spec]:
         return self.results

@@ -57,7 +57,7 @@ class Collective(Op):
     pattern: Pattern
     causes: tuple[Cause, ...] = field(repr=False)
     """One for each member."""
-    unfused: str = field(default="", repr=False)
+    unfused: str = field(default="", compare=False, repr=False)
     """Why it did not join the collective before it."""
 
     @property

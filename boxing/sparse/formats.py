@@ -76,6 +76,10 @@ class Rows:
         return Rows(name, spec.shape, spec.dtype, fit, operator.index(capacity))
 
     @property
+    def whole(self) -> tuple[Spec, Layout]:
+        return Spec(self.shape, self.dtype), self.layout
+
+    @property
     def axes(self) -> tuple[int, ...]:
         return axes_splitting(self.layout, 0)
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -85,13 +86,66 @@ def test_plans_that_differ_are_refused_on_every_rank(transport):
         g.output("y", x + g.variable("v", (), float, MESH.layout(B), init=init))
         return bx.compile(g, **options)
 
-    changes = {"scale": (2.0, "2.0"), "table": (X + np.eye(7, 2), "constant"), "init": (1, '"v" starts as 1')}
+    changes = {"scale": (2.0, "2.0"), "table": (X + np.eye(7, 2), "constant"), "init": (1, '"v" has init=1')}
     changes |= {"rows": (8, r"float64\[8, 2\].*three_ranks.py"), "reproducible": (True, "reproducible=True")}
     for name, (value, message) in changes.items():
         with pytest.raises(bx.BoxingError, match=rf"(?s)different plans \(ranks 0, 2 / rank 1\).*rank 1: .*{message}"):
             plan(**{name: value} if RANK == 1 else {}).load(transport=transport)
     with pytest.raises(bx.BoxingError, match="rank 1: transport='auto'"):
         plan().load(transport="auto" if RANK == 1 else transport)
+
+
+def test_meshes_that_differ_in_their_order_are_refused(transport):
+    mesh = bx.Mesh(x=3, ranks=[1, 0, 2] if RANK == 1 else [0, 2, 1])
+    with pytest.raises(bx.BoxingError, match=r"(?s)different plans.*ranks=\[0, 2, 1\].*rank 1: .*ranks=\[1, 0, 2\]"):
+        bx.compile(identity_graph((4,), float, mesh.layout(S(0)), mesh.layout(B))).load(transport=transport)
+
+
+def test_slices_count_ranks_in_the_executables_communicator(transport):
+    backwards = WORLD.Split(0, -RANK)
+    g = identity_graph(X.shape, float, MESH.layout(S(0)), MESH.layout(S(1)))
+    g.output("first", g.input("w", (2,), float, bx.Mesh(x=1, ranks=[0]).layout(B)))
+    exe = bx.compile(g).load(backwards, transport)
+    backwards.Free()
+    np.testing.assert_array_equal(X[exe.slices("x")], np.array_split(X, 3)[2 - RANK])
+    exe.inputs["x"][...] = X[exe.slices("x")]
+    exe.run()
+    np.testing.assert_array_equal(exe.outputs["y"], X[exe.slices("y")], strict=True)
+    assert exe.slices("w") == ((slice(0, 2),) if RANK == 2 else None)
+    with pytest.raises(bx.BoxingError, match="input or output"):
+        exe.slices("z")
+
+
+def test_a_forked_child_keeps_its_writes_and_cannot_run(transport):
+    exe = bx.compile(identity_graph((6, 20000), float, MESH.layout(S(0)), MESH.layout(S(1)))).load(transport=transport)
+    view, rows = exe.inputs["x"], bx.from_root(X, MESH.layout(S(0)))
+    view[...] = 1
+    if not (child := os.fork()):
+        status = 1
+        try:
+            view += 6
+            assert (view == 7).all()
+            for call in exe.run, rows.numpy:
+                with pytest.raises(bx.BoxingError, match="forked child"):
+                    call()
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    exe.run()
+    assert (view == 1).all() and (exe.outputs["y"] == 1).all()
+
+
+def test_a_second_thread_is_refused_by_an_executable_and_by_a_team(transport):
+    exe, rows = SUM.load(transport=transport), bx.from_root(X, MESH.layout(S(0)))
+    with ThreadPoolExecutor(1) as other:
+        with exe._team.exclusive(), pytest.raises(bx.BoxingError, match="another thread is in a collective call"):
+            other.submit(rows.numpy).result()
+        with exe._lock, pytest.raises(bx.BoxingError, match="another thread is using this executable"):
+            other.submit(exe.run).result()
+    with pytest.raises(bx.BoxingError, match="may have paired the runs of different threads"):
+        exe.run()
+    assert_holds(rows, X)
 
 
 def test_a_wrong_rank_count_is_refused(transport):

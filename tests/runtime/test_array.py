@@ -1,5 +1,7 @@
 """Making and reading Arrays. Those that take a transport don't use it, but thereby also run under mpirun."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,24 @@ def test_only_numpy_reads_a_value_that_is_split_or_pending(transport):
         for read in float, bool, np.asarray, bx.Array.item:
             with pytest.raises(bx.BoxingError, match=r"Call \.numpy\(\) on all ranks"):
                 read(array)
+
+
+def test_comparisons_and_print_use_the_values_and_hashing_uses_identity(transport):
+    zero, table = bx.from_root(np.array(0), GRID.layout()), bx.from_root(X, GRID.layout())
+    for compare in operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge:
+        for other in 0, 1.5, np.int8(-1), X:
+            np.testing.assert_array_equal(compare(zero, other), compare(np.array(0), other), strict=True)
+            np.testing.assert_array_equal(compare(other, table), compare(other, X), strict=True)
+        np.testing.assert_array_equal(compare(table, zero), compare(X, 0), strict=True)
+    assert (str(zero), f"{zero}", str(table)) == ("0", "0", str(X))
+    assert len({zero, zero, bx.from_root(np.array(0), GRID.layout())}) == 2
+
+
+def test_a_split_array_refuses_comparison_and_prints_its_layout(transport):
+    array = bx.from_root(X, GRID.layout(x=S(0)))
+    with pytest.raises(bx.BoxingError, match=r"comparing with == needs the whole value"):
+        operator.eq(array, 0)
+    assert str(array) == repr(array)
 
 
 def test_numpy_gives_a_copy(transport):
