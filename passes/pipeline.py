@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from boxing.errors import LimitError
 from boxing.ir import Program
@@ -112,7 +112,7 @@ def _optimise_boxings(written: Program, baseline: Program, options: Options, top
 def _layout_choices(program: Program, options: Options, topology: Topology) -> Iterator[tuple[str, Choices]]:
     if options.runs("infer_layouts"):
         # If saving bytes cost calls that fusion didn't win back, try again with latency at its full price.
-        latencies = {
+        latencies: dict[str, Any] = {
             name: min(getattr(topology, name) / LATENCY_SHARE, 1e299) for name in ("latency", "network_latency")
         }
         for prices in (topology, replace(topology, **latencies)):

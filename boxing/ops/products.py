@@ -12,7 +12,7 @@ from opt_einsum.parser import parse_einsum_input
 
 from boxing.errors import ArgumentError, ShapeError
 from boxing.ir import DType
-from boxing.ir.spec import BFLOAT16, FLOAT32, accumulator, as_dtype
+from boxing.ir.spec import BFLOAT16, FLOAT32, accumulator, as_dtype, is_half
 from boxing.ops.arguments import normalize_axes
 from boxing.ops.contraction import Term, contract
 from boxing.ops.reductions import refuse_out
@@ -113,12 +113,18 @@ def _stacked(name: str, operands: Sequence[Tensor], cores: Sequence[str], result
     return _product(name, terms, [*batch, *result], batch, dtype)
 
 
+def _loop_dtype(ufunc: np.ufunc, a: Tensor, b: Tensor, asked: Any) -> Any:
+    """NumPy has no loops of these ufuncs for bfloat16 and float8, and so widens them."""
+    if asked is None and (is_half(a.dtype) or is_half(b.dtype)):
+        return ufunc.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    return asked
+
+
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tensor:
     a, b = _tensors(x1, x2)
     rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
-    if dtype is None and BFLOAT16 in (a.dtype, b.dtype):
-        dtype = np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1]
+    dtype = _loop_dtype(np.matmul, a, b, dtype)
     return _stacked("matmul", [a, b], [rows + "k", "k" + columns], rows + columns, dtype)
 
 
@@ -129,7 +135,7 @@ def _conjugated(x: Tensor) -> Tensor:
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, axis: int = -1, dtype: Any = None) -> Tensor:
     a, b = (moveaxis(x, axis, -1) for x in _tensors(x1, x2))
-    return _stacked("vecdot", [_conjugated(a), b], "kk", "", dtype)
+    return _stacked("vecdot", [_conjugated(a), b], "kk", "", _loop_dtype(np.vecdot, a, b, dtype))
 
 
 @implements(np.vdot)

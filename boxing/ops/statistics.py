@@ -92,8 +92,8 @@ def nanmean(
 def _extreme_past_nans(ufunc: np.ufunc, worst: float, a: Any, axis: Any, keepdims: bool) -> Any:
     if not is_inexact(a.dtype):
         return reduce(ufunc, a, axis, keepdims=keepdims)
-    best = reduce(ufunc, np.where(a == a, a, worst), axis, keepdims=keepdims)
-    return np.where((a == a).any(axis, keepdims=keepdims), best, np.nan)
+    best = reduce(ufunc, np.where(a == a, a, a.dtype.type(worst)), axis, keepdims=keepdims)
+    return np.where((a == a).any(axis, keepdims=keepdims), best, a.dtype.type(np.nan))
 
 
 @implements(np.nanmax)

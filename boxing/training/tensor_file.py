@@ -157,10 +157,14 @@ def open_tensors(path: Path) -> dict[str, Array | str]:
 def _read_index(path: Path) -> dict[str, Path]:
     """The file of each tensor."""
     try:
-        files = {name: path.parent / file for name, file in json.loads(path.read_bytes())["weight_map"].items()}
+        index = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is not JSON ({error})") from None
+    try:
+        files = {name: path.parent / file for name, file in index["weight_map"].items()}
         if any(b"\0" in bytes(file) for file in files.values()):
             raise ValueError
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise _damaged(path, "it has no weight_map from tensor names to files") from None
     return files
 

@@ -71,6 +71,12 @@ def test_isclose_takes_whatever_numpy_takes(dtype):
     assert_numpys(functions, awkward(dtype))
 
 
+@pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT8, np.dtype("float16")], ids=str)
+def test_extremes_and_products_of_narrow_floats_have_numpys_dtypes(dtype):
+    functions = [np.nanmax, np.nanmin, lambda x: x @ x, lambda x: np.vecdot(x, x), lambda x: np.dot(x, x)]
+    assert_numpys(functions, np.array([2, 0, 0, 0]).astype(dtype))
+
+
 @pytest.mark.parametrize("ranks", [1, 3, 6])
 def test_float8_is_summed_in_float32(ranks):
     functions = [np.sum, np.mean, lambda x: x.cumsum(0), lambda x: x.T @ x, lambda x: x.sum(0) + x.sum(0), np.max]
