@@ -144,9 +144,13 @@ def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, 
     labels = apply(CheckedClasses(logits.shape[-1], "a label", "Correct it, or name it as ignore_index."), labels)
     shifted = wide - _peak(wide, -1)
     picked = np.take_along_axis(shifted, np.expand_dims(labels, -1), -1)
-    losses = (np.log(np.exp(shifted).sum(-1, keepdims=True)) - picked).squeeze(-1)
+    logs, picked = np.log(np.exp(shifted).sum(-1, keepdims=True)).squeeze(-1), picked.squeeze(-1)
     if counted is not None:
-        losses = np.where(counted, losses, 0)
+        logs, picked = np.where(counted, logs, 0), np.where(counted, picked, 0)
+    if reduction == "none":
+        return _restored(logs - picked, logits)
+    # Summed apart, the picks need not travel. No log is negative and no pick positive, so nothing cancels.
+    total = logs.sum() - picked.sum()
     if reduction == "mean":
-        losses = losses.mean() if counted is None else losses.sum() / counted.sum(dtype=losses.dtype)
-    return _restored(losses.sum() if reduction == "sum" else losses, logits)
+        total = total / (labels.size if counted is None else counted.sum(dtype=total.dtype))
+    return _restored(total, logits)

@@ -16,6 +16,7 @@ PASSES = (
     "share",
     "collapse_chains",
     "shrink_first",
+    "defer_terms",
     "infer_layouts",
     "regather",
     "fuse",

@@ -11,6 +11,7 @@ from boxing.ir import Program
 from boxing.passes.as_written import Choices, choose_as_written, settle_outputs
 from boxing.passes.collapse_chains import collapse_chains
 from boxing.passes.dead_code import remove_dead_code
+from boxing.passes.defer_terms import defer_terms
 from boxing.passes.fuse import fuse
 from boxing.passes.fuse_kernels import fuse_kernels
 from boxing.passes.implicit import report_implicit
@@ -95,6 +96,7 @@ def _optimise_boxings(written: Program, baseline: Program, options: Options, top
         "collapse_chains": collapse_chains,
         "shrink_first": shrink_first,
         "share": share_repeats,
+        "defer_terms": defer_terms,
     }
     for name, rewrite in rewrites.items():
         if options.runs(name):

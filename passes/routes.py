@@ -12,8 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from boxing.ir import Op, Spec
+from boxing.ir.rule import SUMS
 from boxing.ir.spec import is_half
-from boxing.layouts import Layout
+from boxing.layouts import PICK, Layout
 from boxing.layouts.layout import canonical
 from boxing.layouts.volumes import lacking, largest_shard
 from boxing.schedule.collective import Hop, Pattern
@@ -50,8 +51,9 @@ class Route(NamedTuple):
 def find_route(spec: Spec, source: Layout, target: Layout, topology: Topology) -> Route:
     if source == target:
         return Route((), 0.0, 0.0, 0.0)
-    first = _rescaling(spec, source, target)
-    start = first[0].target if first else source
+    first = _relabelling(spec, source, target)
+    first += _rescaling(spec, first[0].target if first else source, target)
+    start = first[-1].target if first else source
     kept = [p for p in start.partial if p in target.partial and start.mesh == target.mesh]
     routes = []
     for whole in dict.fromkeys(_before_addends(spec, start, target, kept)):
@@ -66,6 +68,14 @@ def find_route(spec: Spec, source: Layout, target: Layout, topology: Topology) -
 def _rank(route: Route) -> tuple[float, int, float]:
     exchanges = sum(isinstance(leg.step, Pattern) and leg.step.kind == "exchange" for leg in route.legs)
     return float(f"{route.latency + route.transfer:.10g}"), exchanges, route.copying
+
+
+def _relabelling(spec: Spec, source: Layout, target: Layout) -> list[Leg]:
+    """Pending picks are addends as they lie."""
+    wanted = any(kind in SUMS and (axis, PICK) in source.partial for axis, kind in target.partial)
+    if wanted and source.mesh == target.mesh:
+        return [Leg(Keep(contiguous=True), canonical(source.picks_as_sums(), spec.shape))]
+    return []
 
 
 def _rescaling(spec: Spec, source: Layout, target: Layout) -> list[Leg]:
@@ -110,7 +120,7 @@ def _with_splits_of(model: Layout, layout: Layout, axes: tuple[int, ...], spec: 
 
 def _addends_from(whole: Layout, target: Layout) -> Op:
     new = [(axis, kind) for axis, kind in target.partial if axis not in whole.partial_axes]
-    only_first = tuple(axis for axis, kind in new if kind in ("sum", "prod") and axis not in whole.split_axes)
+    only_first = tuple(axis for axis, kind in new if kind in ("sum", "prod", PICK) and axis not in whole.split_axes)
     if not only_first and whole.splits == target.splits:
         return Keep(contiguous=True)
     return MakePartial(target, new[0][1], only_first)

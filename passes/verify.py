@@ -53,7 +53,8 @@ def _verify_local(node: Node) -> None:
     elif isinstance(op, Keep):
         (arg,), (result,) = node.args, node.results
         _require(not lacking(arg.layout, result.layout, arg.shape), node, "keeps elements that a rank doesn't have")
-        _require(not arg.spec.size or set(arg.layout.partial) <= set(result.layout.partial), node, "drops a reduction")
+        kept = any(set(each.partial) <= set(result.layout.partial) for each in (arg.layout, arg.layout.picks_as_sums()))
+        _require(not arg.spec.size or kept, node, "drops a reduction")
     else:
         layout = node.results[0].layout
         _require(all(v.layout.mesh == layout.mesh for v in node.args + node.results), node, "spans two meshes")

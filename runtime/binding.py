@@ -12,6 +12,7 @@ from boxing.errors import short_line
 from boxing.ir import Array, DType, Node
 from boxing.ir.packets import PACKET
 from boxing.ir.spec import accumulator
+from boxing.layouts import PICK
 from boxing.runtime.memory import Memory, allocate, as_bytes
 from boxing.runtime.packets import bind_packet_copy
 from boxing.schedule.steps import Compute, Copy, Reduce, Step
@@ -69,6 +70,11 @@ def _bind_ufunc(ufunc: np.ufunc, left: Array, right: Any, out: Array) -> Thunk:
     return partial(ufunc, left, right, out)
 
 
+def _as_integers(floats: Array) -> list[Array]:
+    parts = [floats.real, floats.imag] if floats.dtype.kind == "c" else [floats]
+    return [part.view(f"i{part.itemsize}") for part in parts]
+
+
 def _blocks(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
     """Indices that cut an array into parts of at most `limit` elements."""
     row = int(np.prod(shape[1:]))
@@ -100,6 +106,10 @@ class LocalBinder:
     def _bind_reduce(self, step: Reduce, sources: list[Array], target: Array) -> Thunk:
         if not target.size:
             return nothing
+        if step.reduction == PICK:
+            # Read as a signed integer, the -0.0 that stands for a missing element is less than any other float.
+            parts = zip(*map(_as_integers, (target, *sources)))
+            return in_turn([self._bind_reduce(step._replace(reduction="max"), rest, first) for first, *rest in parts])
         if all(array.flags.c_contiguous for array in (*sources, target)):
             sources, target = [source.reshape(-1) for source in sources], target.reshape(-1)
         work = accumulator(target.dtype)

@@ -12,10 +12,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from boxing.ir.literal import Literal
-from boxing.layouts import REDUCTIONS, Pieces
+from boxing.layouts import PICK, REDUCTIONS, Pieces
 
 Factor = str | int
 SUMS = ("sum", "avg")
+ANY_PENDING = (*REDUCTIONS, PICK)
+"""What passes through an op that only moves elements."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class Linear:
     """The op commutes with these pending reductions when they are on all of `args` together.
 
     add has `Linear((0, 1))`; multiply has `Linear((0,))` and `Linear((1,))`. The compiler itself
-    stops a pending reduction at a change of dtype, and at arithmetic on bools and half floats.
+    stops a pending reduction at a change of dtype, and at arithmetic on bools and half floats. It also
+    stops a sum of floats where one of `args` has none pending.
     """
 
     args: tuple[int, ...]
@@ -132,7 +135,7 @@ class Rule:
     @staticmethod
     def rearranging(args: Sequence[Sequence[Label]], result: Sequence[Label]) -> Rule:
         """For an op whose every result element is a copy of some argument's element."""
-        return Rule(args, [result], linear=[Linear(tuple(range(len(args))), REDUCTIONS)], moves_only=True)
+        return Rule(args, [result], linear=[Linear(tuple(range(len(args))), ANY_PENDING)], moves_only=True)
 
 
 def factor_of(label: Label) -> Factor | None:

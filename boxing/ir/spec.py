@@ -43,6 +43,12 @@ def is_inexact(dtype: DType) -> bool:
     return bool(dtype.kind in "fc" or dtype == BFLOAT16)
 
 
+def neutral_zero(dtype: DType) -> Any:
+    """The zero that changes no bits when it is added: -0.0 for floats, as -0.0 + 0.0 is 0.0."""
+    zero = np.zeros((), dtype)
+    return -zero if is_inexact(dtype) else zero
+
+
 def accumulator(dtype: DType) -> DType:
     """The dtype in which sums and products of `dtype` are formed."""
     return FLOAT32 if is_half(dtype) else dtype

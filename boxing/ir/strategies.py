@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from boxing.ir.rule import Factor, Follower, Label, Linear, Rule, Window, factor_of
-from boxing.ir.spec import Spec, is_half
-from boxing.layouts import DimSplit, Layout, Mesh, Pieces, box_shape, commute, even_pieces
+from boxing.ir.rule import SUMS, Factor, Follower, Label, Linear, Rule, Window, factor_of
+from boxing.ir.spec import Spec, is_half, is_inexact
+from boxing.layouts import PICK, DimSplit, Layout, Mesh, Pieces, box_shape, commute, even_pieces
 from boxing.layouts.layout import canonical
 
 
@@ -158,6 +158,7 @@ class _Search:
         """With each choice of which pending reductions pass through the op."""
         rule, used = self.rule, _axes_of(assignment)
         made = {axis: rule.reduced[o.factor] for o in assignment if o.factor in rule.reduced for axis in o.axes}
+        sums = "sum" in rule.reduced.values()
         groups = [passing for group in rule.linear if (passing := self._passing(group)).reductions]
         for order in [*([first, *groups] for first in groups), []]:
             pending = dict(made)
@@ -166,10 +167,12 @@ class _Search:
                 for layout in (self.given[i] for i in group.args):
                     for axis, reduction in layout.partial if layout else ():
                         free = axis not in used and axis not in pending
-                        if free and reduction in group.reductions and commute([reduction, *pending.values()]):
+                        together = _summed(pending | {axis: reduction}, sums)
+                        if free and reduction in group.reductions and commute(together.values()):
                             pending[axis] = reduction
                             for i in group.args:
                                 on_args[i][axis] = reduction
+            pending = _summed(pending, sums)
             yield Strategy(
                 tuple(self._layout(*each, assignment) for each in zip(rule.args, self.args, on_args)),
                 tuple(self._layout(*each, pending, assignment) for each in zip(rule.results, self.results)),
@@ -180,9 +183,13 @@ class _Search:
         dtype = self.results[0].dtype
         if any(spec.dtype != dtype for spec in [*self.results, *(self.args[i] for i in group.args)]):
             return Linear(group.args, ())
-        if self.rule.moves_only or not (dtype.kind == "b" or is_half(dtype)):
-            return group
-        return Linear(group.args, tuple(each for each in group.reductions if is_half(dtype) and each in ("max", "min")))
+        kinds = group.reductions
+        if is_inexact(dtype) and not all(has_addends(self.given[i]) for i in group.args):
+            # A finished term would join one rank's addend, which may be far larger than the sum, and be rounded away.
+            kinds = tuple(kind for kind in kinds if kind not in SUMS)
+        if not self.rule.moves_only and (dtype.kind == "b" or is_half(dtype)):
+            kinds = tuple(kind for kind in kinds if is_half(dtype) and kind in ("max", "min", PICK))
+        return Linear(group.args, kinds)
 
     def _layout(self, labels: Sequence[Label], spec: Spec, pending: dict[int, str], assignment: _Assignment) -> Layout:
         splits = []
@@ -194,6 +201,17 @@ class _Search:
                 elif label == factor:
                     splits.append(DimSplit(dim, axes, pieces))
         return canonical(Layout(self.mesh, splits, pending.items()), spec.shape)
+
+
+def has_addends(layout: Layout | None) -> bool:
+    return layout is not None and any(kind in SUMS for _, kind in layout.partial)
+
+
+def _summed(pending: dict[int, str], op_sums: bool) -> dict[int, str]:
+    """Picks that an op adds up, or that are picked from addends, are addends themselves."""
+    if op_sums or any(kind in SUMS for kind in pending.values()):
+        return {axis: "sum" if kind == PICK else kind for axis, kind in pending.items()}
+    return pending
 
 
 def _axes_of(assignment: _Assignment) -> set[int]:

@@ -2,9 +2,10 @@
 
 from boxing.layouts.boxes import Box, Pieces, box_shape, box_slices, even_pieces, intersect, part_of
 from boxing.layouts.layout import DimSplit, Layout, Mesh
-from boxing.layouts.placements import REDUCTIONS, B, Broadcast, P, Partial, Placement, S, Split, commute
+from boxing.layouts.placements import PICK, REDUCTIONS, B, Broadcast, P, Partial, Placement, S, Split, commute
 
 __all__ = [
+    "PICK",
     "REDUCTIONS",
     "B",
     "Box",

@@ -13,7 +13,7 @@ import numpy as np
 from boxing.errors import LayoutError, LimitError, ShapeError
 from boxing.layouts.boxes import Box, Pieces, box_shape, box_slices, even_pieces, pieces_of_sizes, subdivide
 from boxing.layouts.drawing import draw
-from boxing.layouts.placements import B, Broadcast, Partial, Placement, Split, commute
+from boxing.layouts.placements import PICK, B, Broadcast, Partial, Placement, Split, commute
 
 MAX_RANKS = 2**20
 
@@ -192,7 +192,7 @@ class Layout:
     @property
     def placements(self) -> tuple[Placement, ...]:
         """One placement for each mesh axis. These don't show the order or the sizes of a nested split."""
-        found: dict[int, Placement] = {axis: Partial(reduction) for axis, reduction in self.partial}
+        found: dict[int, Placement] = {axis: Partial(kind) for axis, kind in self.picks_as_sums().partial}
         for dim, axes, pieces in self.splits:
             sizes = box_shape(pieces) if pieces and len(axes) == 1 else None
             found |= dict.fromkeys(axes, Split(dim, sizes))
@@ -225,6 +225,10 @@ class Layout:
         """With the reductions along `axes`, or all of them, done."""
         done = self.partial_axes if axes is None else tuple(axes)
         return Layout(self.mesh, self.splits, [p for p in self.partial if p[0] not in done]) if done else self
+
+    def picks_as_sums(self) -> Layout:
+        """The same shards, read as addends."""
+        return Layout(self.mesh, self.splits, [(axis, "sum" if kind == PICK else kind) for axis, kind in self.partial])
 
     def split_further(self, dim: int, axes: tuple[int, ...], length: int) -> Layout:
         """With each piece of `dim` cut again along `axes`, which must not already split anything."""

@@ -9,6 +9,11 @@ from dataclasses import dataclass
 from boxing.errors import LayoutError
 
 REDUCTIONS = ("sum", "avg", "max", "min", "prod")
+PICK = "pick"
+"""The compiler's own pending reduction of floats: one rank has each element, and the others have -0.0 there.
+
+The parts combine bit for bit, and no arithmetic may come first. They are also addends, so users see a P().
+"""
 
 
 def commute(reductions: Iterable[str]) -> bool:

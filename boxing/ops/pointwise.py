@@ -11,8 +11,8 @@ import numpy as np
 
 from boxing.errors import DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec
+from boxing.ir.rule import ANY_PENDING
 from boxing.ir.spec import BFLOAT16, as_dtype
-from boxing.layouts import REDUCTIONS
 from boxing.ops.arguments import stored_as
 from boxing.ops.operands import (
     RangeError,
@@ -83,7 +83,7 @@ class Where(Op):
 
     def rule(self, *args: Spec) -> Rule:
         # Every rank would hold the scalar, so the reduction must give it back from copies of it.
-        kinds = ("max", "min") if any(scalar and scalar.array != 0 for scalar in self.scalars) else REDUCTIONS
+        kinds = ("max", "min") if any(scalar and scalar.array != 0 for scalar in self.scalars) else ANY_PENDING
         return broadcast_rule(args, [Linear(tuple(range(1, len(args))), kinds)] if len(args) > 1 else [])
 
     def kernel(self, shard: Shard, condition: Array, *choices: Array, out: Array) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 from boxing.errors import DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Expander, Linear, Op, Rule, Shape, Shard, Spec, Value
 from boxing.ir.rule import SUMS
-from boxing.ir.spec import BFLOAT16, accumulator, as_dtype, is_inexact
-from boxing.layouts import Layout
+from boxing.ir.spec import BFLOAT16, accumulator, as_dtype, is_half, is_inexact
+from boxing.layouts import PICK, Layout
 from boxing.ops.arguments import normalize_axes
 from boxing.ops.running_products import CombinedProducts, gather_summaries
 from boxing.recording import Tensor, apply, implements, tape_of
@@ -83,7 +83,9 @@ class Reduce(Op):
         pending = _PENDING.get(self.ufunc)
         if pending is None:
             return Rule([range(x.ndim)], [kept])
-        linear = Linear((0,), SUMS if pending == "sum" else (pending,))
+        # Adding up each rank's own picks only reorders the sum.
+        sums = (*SUMS, PICK) if self.axes and not is_half(x.dtype) else SUMS
+        linear = Linear((0,), sums if pending == "sum" else (pending,))
         return Rule([range(x.ndim)], [kept], dict.fromkeys(self.axes, pending), [linear])
 
     def kernel(self, shard: Shard, x: Array, out: Array) -> None:

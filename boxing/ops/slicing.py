@@ -10,6 +10,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, LimitError, ShapeError
 from boxing.ir import Aliasing, Array, Example, Label, Linear, Literal, Op, Rule, Shape, Shard, Spec, Window
+from boxing.ir.rule import ANY_PENDING
 from boxing.layouts import Box
 from boxing.layouts.boxes import Span
 from boxing.layouts.strided import Strided
@@ -108,7 +109,7 @@ class Pad(Op):
     def rule(self, arg: Spec) -> Rule:
         # Every rank writes the fill, so a pending reduction passes only if it makes the fill of many fills.
         fill = self.fill.array
-        kept = ("max", "min") + ("sum", "avg") * bool(fill == 0) + ("prod",) * bool(fill == 0 or fill == 1)
+        kept = ANY_PENDING if fill == 0 else ("max", "min", "prod") if fill == 1 else ("max", "min")
         return Rule([_labels(self.runs, self.shape)], [range(arg.ndim)], linear=[Linear((0,), kept)])
 
     def kernel(self, shard: Shard, arg: Array, out: Array) -> None:

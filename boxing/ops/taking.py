@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
-from boxing.ir.spec import accumulator, is_inexact
-from boxing.layouts import REDUCTIONS, Box, Layout
+from boxing.ir.rule import ANY_PENDING
+from boxing.ir.spec import accumulator, is_inexact, neutral_zero
+from boxing.layouts import PICK, Box, Layout
 from boxing.ops.addressing import Addressing
 from boxing.recording import Tensor, apply
 
@@ -20,7 +21,7 @@ _BLOCK = 1 << 15
 
 @dataclass(frozen=True)
 class Take(Op):
-    """Each rank reads the picks that its shard of the table has, and leaves zeros for a pending sum to fill."""
+    """Each rank reads the picks that its shard of the table has, and leaves the others pending."""
 
     at: Addressing
 
@@ -31,8 +32,9 @@ class Take(Op):
         return Rule(
             [range(table.ndim), *self.at.index_labels(indices)],
             [self.at.selected(range(table.ndim), self.at.factors)],
-            reduced=dict.fromkeys(self.at.looked_up, "sum"),
-            linear=[Linear((0,), REDUCTIONS)],
+            # Integer arithmetic is exact in any order, so it may go before the picks are combined.
+            reduced=dict.fromkeys(self.at.looked_up, PICK if is_inexact(table.dtype) else "sum"),
+            linear=[Linear((0,), ANY_PENDING)],
         )
 
     def kernel(self, shard: Shard, table: Array, *indices: Array, out: Array) -> None:
@@ -45,9 +47,7 @@ class Take(Op):
             out[...] = table[tuple(picks.get(dim, slice(None)) for dim in range(table.ndim))]
         if missed is not None:
             missed = np.broadcast_to(missed, out.shape[at.position : at.position + len(at.index_shape)])
-            # Adding -0.0 changes no bits, whereas -0.0 + 0.0 is 0.0.
-            zero = np.zeros((), out.dtype)
-            out[(slice(None),) * at.position + (missed,)] = -zero if is_inexact(out.dtype) else zero
+            out[(slice(None),) * at.position + (missed,)] = neutral_zero(out.dtype)
 
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         return [scatter_sum(self.at, grad, indices), *[None] * len(indices)]

@@ -117,14 +117,15 @@ class UfuncPair(Ufunc):
 
 @dataclass(frozen=True)
 class Shift(Ufunc):
-    """Adding or subtracting a scalar. A pending sum can pass, as the scalar joins just one of its addends."""
+    """Adding or subtracting a scalar. A pending sum can pass where the scalar joins one addend with no rounding."""
 
     def _linear(self, args: Sequence[Spec]) -> list[Linear]:
-        return [Linear((0,))]
+        exact = not is_inexact(args[0].dtype) or next(filter(None, self.scalars)).array == 0
+        return [Linear((0,))] if exact else []
 
     def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
         (layout,), scalar = layouts, next(filter(None, self.scalars))
-        if not layout.partial:
+        if not layout.partial or scalar.array == 0:
             return None
         (whole,) = steps.apply(Constant(scalar), [], [Layout(layout.mesh)])
         addends = steps.box(whole, Layout(layout.mesh, (), layout.partial))

@@ -11,10 +11,10 @@ import numpy as np
 
 from boxing.errors import DTypeError, GraphError, ShapeError
 from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
-from boxing.ir.rule import SUMS
+from boxing.ir.rule import ANY_PENDING, SUMS
 from boxing.ir.spec import is_half, is_inexact
 from boxing.ir.strategies import strategies_from_rule
-from boxing.layouts import REDUCTIONS, Layout
+from boxing.layouts import Layout
 from boxing.layouts.volumes import lacking
 from boxing.ops.addressing import Addressing, address
 from boxing.ops.arguments import stored_as
@@ -44,7 +44,7 @@ class Update(Op):
         return Rule(
             [dims, self.at.selected(windows, self.at.factors), *self.at.index_labels(indices)],
             [dims],
-            linear=[Linear((0, 1), SUMS if self.adds else REDUCTIONS)],
+            linear=[Linear((0, 1), SUMS if self.adds else ANY_PENDING)],
         )
 
     def strategies(

@@ -124,7 +124,8 @@ class Tensor:
     @property
     def layout(self) -> Layout | None:
         """The layout as written, which the compiler may improve on. None if made of constants alone."""
-        return self.tape.written_layout(self.value)
+        written = self.tape.written_layout(self.value)
+        return written and written.picks_as_sums()
 
     def to(self, layout: Layout) -> Tensor:
         """The same value in another layout, on this mesh or another."""

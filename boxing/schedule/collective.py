@@ -34,7 +34,7 @@ class Pattern(NamedTuple):
     other_mesh: Mesh | None
     """...unless the target is on another mesh: then the one group is the ranks of both."""
     reduction: str | None
-    """sum, avg, max, min or prod. With sums and averages mixed it is avg."""
+    """sum, avg, max, min, prod or pick. With sums and averages mixed it is avg."""
     divisor: int
     """The number of ranks that are averaged over, or 1."""
     dtype: Any

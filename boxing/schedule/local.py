@@ -8,14 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from boxing.ir import Aliasing, Array, DType, Op, Shard, Spec
-from boxing.layouts import Layout, box_slices, intersect
+from boxing.ir.spec import neutral_zero
+from boxing.layouts import PICK, Layout, box_slices, intersect
 from boxing.layouts.strided import Strided
 
 
 def identity(reduction: str, dtype: DType) -> Any:
     """The addend that leaves a reduction's result as it is."""
-    if reduction in ("sum", "avg", "prod"):
-        return int(reduction == "prod")
+    if reduction in ("sum", "avg", PICK):
+        return neutral_zero(dtype)
+    if reduction == "prod":
+        return 1
     if dtype.kind == "b":
         return reduction == "min"
     if dtype.kind in "iu":

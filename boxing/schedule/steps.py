@@ -51,7 +51,7 @@ class Reduce(NamedTuple):
     """`target` = the reduction of `sources` in their order, in float32 for half types. It may be the first source."""
 
     reduction: str
-    """sum, max, min or prod."""
+    """sum, max, min, prod or pick."""
     sources: tuple[Ref, ...]
     target: Ref
     scale_each: int = 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from boxing.ir import Node
 from boxing.ir.packets import PACKET
 from boxing.ir.spec import is_half, is_inexact
-from boxing.layouts import Mesh
+from boxing.layouts import PICK, Mesh
 from boxing.passes.lowering import limits
 from boxing.schedule.collective import Collective, Pattern
 
@@ -83,5 +83,5 @@ class Hosts:
         if dtype.kind in "iu":
             safe = dtype.itemsize >= 4 and not (dtype.kind == "u" and pattern_of(node).reduction in ("max", "min"))
         else:
-            safe = pattern_of(node).reduction not in ("max", "min") and dtype.char in "fdFD"
+            safe = pattern_of(node).reduction not in ("max", "min", PICK) and dtype.char in "fdFD"
         return safe and not self.in_rank_order(node, reproducible)

@@ -24,6 +24,11 @@ def scattered(rng, shape, dtype, layout):
     return bx.from_shards(shards, layout, shape), np.asarray(whole)
 
 
+def bits(array):
+    """With all NaNs alike, as arithmetic does not say which of two it hands on."""
+    return np.where(array != array, np.array(np.nan, array.dtype), array).reshape(-1).view(np.uint8)
+
+
 class Case:
     """A graph whose inputs come with random values, and whose outputs come with NumPy's."""
 
@@ -31,6 +36,7 @@ class Case:
         self.graph = bx.Graph()
         self.rng = np.random.default_rng(seed)
         self.values, self.wholes, self.expected = {}, {}, {}
+        self.exact = set()
 
     def input(self, shape, layout, dtype="float64"):
         """The lazy tensor and its NumPy value."""
@@ -38,21 +44,33 @@ class Case:
         self.values[name], self.wholes[name] = scattered(self.rng, shape, dtype, layout)
         return self.graph.input(name, shape, dtype, layout), self.wholes[name]
 
-    def output(self, tensor, expected, layout=None):
+    def given(self, array, layout):
+        """An input with this value."""
+        name = f"x{len(self.values)}"
+        self.values[name] = self.wholes[name] = array
+        return self.graph.input(name, array.shape, array.dtype, layout)
+
+    def output(self, tensor, expected, layout=None, exact=False):
         name = f"y{len(self.expected)}"
+        if exact:
+            self.exact.add(name)
         self.graph.output(name, tensor, layout)
         self.expected[name] = np.asarray(expected)
 
     def compile(self, **options):
         """The plan, once its results have been checked."""
         plan = bx.compile(self.graph, **options)
-        self.check(plan.simulate(**self.values))
+        with np.errstate(all="ignore"):
+            self.check(plan.simulate(**self.values))
         return plan
 
     def check(self, results):
         for name, expected in self.expected.items():
             actual = results[name].numpy()
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            if name in self.exact:
+                np.testing.assert_array_equal(bits(actual), bits(expected), err_msg=name)
+                continue
             tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
             np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=name)
 

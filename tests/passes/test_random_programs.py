@@ -1,10 +1,15 @@
 import os
+from collections import Counter
 
 import pytest
 
+import boxing as bx
+from boxing.kernels import Stitch
+from boxing.passes.halos import exchange_only_halos
 from boxing.passes.options import PASSES
+from boxing.schedule.collective import Collective
 from boxing.schedule.costs import Topology, communication_seconds
-from tests.passes.random_programs import random_case
+from tests.passes.random_programs import exact_case, random_case
 
 SEEDS = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 40))
 
@@ -24,3 +29,35 @@ def test_passes_keep_numpys_values_and_never_cost_more_than_the_baseline(seed):
     for alone in PASSES[seed % 3 :: 3]:
         case.compile(disable=[name for name in PASSES if name != alone])
     case.compile(disable=[PASSES[seed % len(PASSES)]])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_programs_with_no_reduction_give_numpys_bits(seed):
+    case = exact_case(seed)
+    case.compile()
+    case.compile(**[{"optimize": False}, {"reproducible": True}, {"disable": ["infer_layouts"]}][seed // 3 % 3])
+
+
+def passes_that_fire(graph):
+    plan = bx.compile(graph)
+    stages = plan._compilation.stages
+    names, programs = list(stages), list(stages.values())
+    steps = [[(node.op, node.specs) for node in program if node.op.name != "wait"] for program in programs]
+    fired = {name for name, before, after in zip(names[1:], steps, steps[1:]) if before != after}
+    # These two stages always differ from the one before, so they count only where they gain something.
+    fired -= {"infer_layouts", "fuse"}
+    if plan.bytes_received < bx.compile(graph, disable=["infer_layouts"]).bytes_received:
+        fired.add("infer_layouts")
+    if any(len(node.args) > 1 for node in stages["fuse"] if isinstance(node.op, Collective)):
+        fired.add("fuse")
+    if any(isinstance(node.op, Stitch) for node in exchange_only_halos(stages["reorder"])):
+        fired.add("halos")
+    return fired
+
+
+def test_each_pass_fires_in_a_fair_share_of_the_programs():
+    graphs = [make(seed).graph for make in (random_case, exact_case) for seed in range(15)]
+    counts = Counter(name for graph in graphs for name in passes_that_fire(graph))
+    # regather needs a memory limit, and in_place changes the memory plan and not the program.
+    expected = {*PASSES, "halos"} - {"regather", "in_place"}
+    assert {name: counts[name] for name in expected if counts[name] < 3} == {}

@@ -6,16 +6,16 @@ import numpy as np
 
 import boxing as bx
 from boxing import P, S
-from tests.passes.random_programs import random_case
+from tests.passes.random_programs import exact_case, random_case
 
 rank, size = bx.rank(), bx.world_size()
 
 for seed in range(int(sys.argv[1])):
-    case = random_case(1000 * size + seed, size)
-    plan = bx.compile(case.graph)
-    for transport in ("shared", "mpi"):
-        with plan.load(transport=transport, timeout=60) as run:
-            case.check(run(**case.values))
+    for case in random_case(1000 * size + seed, size), exact_case(1000 * size + seed, size):
+        plan = bx.compile(case.graph)
+        for transport in ("shared", "mpi"):
+            with plan.load(transport=transport, timeout=60) as run, np.errstate(all="ignore"):
+                case.check(run(**case.values))
 
 mesh = bx.Mesh(x=size)
 whole, rows, columns, addends = mesh.layout(), mesh.layout(S(0)), mesh.layout(S(1)), mesh.layout(P())

@@ -1,0 +1,80 @@
+"""How far picks and pending sums of floats travel."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import boxing as bx
+from boxing import P, S
+from tests.passes.support import Case, traffic
+
+MESH = bx.Mesh(x=3)
+ROWS, WHOLE, ADDENDS = MESH.layout(S(0)), MESH.layout(), MESH.layout(P())
+INDEX = np.arange(40) * 37 % 300
+
+
+@pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("layout", [WHOLE, MESH.layout(S(1)), bx.Mesh(x=1, ranks=[1]).layout()])
+def test_picks_keep_every_bit_even_of_signalling_nans(dtype, layout):
+    table = np.random.default_rng(0).integers(0, 256, (300, 1024), np.uint8).view(dtype)
+    table[::2, :2] = [0.0, -0.0]
+    case = Case()
+    case.graph.output("y", case.given(table, ROWS)[case.given(INDEX, WHOLE)], layout)
+    assert bx.compile(case.graph).simulate(**case.values)["y"].numpy().tobytes() == table[INDEX].tobytes()
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_users_can_treat_picks_as_addends(optimize):
+    case, table = Case(), np.resize([-0.0, 0.0, -np.inf, 1e8, -3.0], (300, 4))
+    picks = case.given(table, ROWS)[case.given(INDEX, WHOLE)]
+    assert picks.layout == ADDENDS
+    for tensor in bx.all_reduce(picks, "x"), bx.reduce_scatter(picks, "x", 1), picks.to(ADDENDS), picks:
+        case.output(tensor, table[INDEX], exact=True)
+        case.output(tensor, table[INDEX], ADDENDS, exact=True)
+    case.compile(optimize=optimize)
+
+
+def test_a_sum_of_picks_reduces_only_its_result():
+    case, table = Case(), np.arange(1200.0).reshape(300, 4)
+    picks = case.given(table, ROWS)[case.given(INDEX, WHOLE)]
+    case.output(np.where(INDEX[:, None] > 9, picks, 0).sum(0), table[INDEX[INDEX > 9]].sum(0), WHOLE, exact=True)
+    assert traffic(case.compile()) == [("all_reduce", 2 * 2 * 4 * 8)]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda d, c: d + 1,
+        lambda d, c: (d + 1).sum(),
+        lambda d, c: (1 - d) * 0.1,
+        lambda d, c: (d + c).sum(),
+        lambda d, c: (d + 1) * 2 + d,
+        lambda d, c: (np.concatenate([d, c]) + np.concatenate([c, d])).sum(),
+        lambda d, c: (np.where(np.arange(50) < 9, c, d) + d).sum(),
+    ],
+)
+def test_a_finished_term_is_not_rounded_away_in_one_ranks_addend(function):
+    case = Case()
+    a = np.repeat(np.float32([[2**30], [0], [0]]), 50, 1)
+    b, c = a[::-1], np.ones(50, "float32")
+    difference = case.given(a, ROWS).sum(0) - case.given(b, ROWS).sum(0)
+    case.output(function(difference, case.given(c, WHOLE)), function(a.sum(0) - b.sum(0), c), exact=True)
+    case.compile()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p, q, r, c: sum([p, q, r]),
+        lambda p, q, r, c: (p + 1) * 2 - (3 - q) / 4 + r,
+        lambda p, q, r, c: c + p + q + r,
+        lambda p, q, r, c: np.zeros(6) - p - (c - q) - r,
+    ],
+)
+@pytest.mark.parametrize("reduced", [False, True])
+def test_sums_share_one_all_reduce_across_finished_terms(function, reduced):
+    case = Case()
+    tensors, arrays = zip(*(case.input((6,), layout) for layout in (ADDENDS, ADDENDS, ADDENDS, WHOLE)))
+    sums = [bx.all_reduce(each, "x") if reduced else each for each in tensors[:3]]
+    case.output(function(*sums, tensors[3]), function(*arrays), WHOLE)
+    assert traffic(case.compile()) == [("all_reduce", 2 * 2 * 6 * 8)]
