@@ -144,7 +144,8 @@ def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, 
     labels = apply(CheckedClasses(logits.shape[-1], "a label", "Correct it, or name it as ignore_index."), labels)
     shifted = wide - _peak(wide, -1)
     picked = np.take_along_axis(shifted, np.expand_dims(labels, -1), -1)
-    logs, picked = np.log(np.exp(shifted).sum(-1, keepdims=True)).squeeze(-1), picked.squeeze(-1)
+    # As a sum of one term, the picks can share an all-reduce with the sums of the rows.
+    logs, picked = np.log(np.exp(shifted).sum(-1, keepdims=True)).squeeze(-1), picked.sum(-1)
     if counted is not None:
         logs, picked = np.where(counted, logs, 0), np.where(counted, picked, 0)
     if reduction == "none":

@@ -41,14 +41,14 @@ class _Sweep:
     def __init__(self, program: Program) -> None:
         self.consumers = link(program).consumers
         self.layouts: dict[Value, Layout | None] = {}
-        """As they would be if no boxing of the user's did a reduction."""
+        """As they would be without the user's all-reduces."""
         self.parts: dict[Value, _Parts] = {}
         self.nodes: list[Node] = []
         self.optional: set[Node] = set()
         """Nodes that stay only if something reads them."""
 
     def visit(self, node: Node) -> None:
-        parts = self._split(node) if _keeps_float_dtype(node) else None
+        parts = self._split(node) if _keeps_float_dtype(node) and not self._scatters(node) else None
         if parts and parts.pending and parts.finished:
             self.parts[node.results[0]] = parts
             if sum(self._parts_of(arg).pending is not None for arg in node.args) == 2:
@@ -65,6 +65,13 @@ class _Sweep:
                 kept.append(node)
                 read.update(node.args)
         return tuple(reversed(kept))
+
+    def _scatters(self, node: Node) -> bool:
+        """Whether a pending sum meets a split on its own mesh axis. The user made that split to save memory."""
+        pending = [self.layouts[part] for arg in node.args if (part := self._parts_of(arg).pending)]
+        others = [self.layouts[arg] for arg in node.args] + ([node.op.layout] if isinstance(node.op, To) else [])
+        split = {axis for layout in others if layout for axis in layout.split_axes}
+        return any(layout and not split.isdisjoint(layout.partial_axes) for layout in pending)
 
     def _parts_of(self, value: Value) -> _Parts:
         """A value with other readers is reduced for them anyway, so it stays whole."""
@@ -106,7 +113,7 @@ class _Sweep:
 
     def _append(self, node: Node) -> None:
         self.nodes.append(node)
-        if _is_soft(node.op) and has_addends(self.layouts[node.args[0]]):
+        if _is_soft(node.op) and has_addends(self.layouts[node.args[0]]) and not self._scatters(node):
             self.layouts[node.results[0]] = self.layouts[node.args[0]]
         else:
             extend_written(self.layouts, node)

@@ -106,7 +106,10 @@ class LocalBinder:
     def _bind_reduce(self, step: Reduce, sources: list[Array], target: Array) -> Thunk:
         if not target.size:
             return nothing
-        if step.reduction == PICK:
+        if step.reduction == PICK and target.real.itemsize > 8:
+            # No integer is as wide as a long double, and adding -0.0 keeps its value.
+            step = step._replace(reduction="sum")
+        elif step.reduction == PICK:
             # Read as a signed integer, the -0.0 that stands for a missing element is less than any other float.
             parts = zip(*map(_as_integers, (target, *sources)))
             return in_turn([self._bind_reduce(step._replace(reduction="max"), rest, first) for first, *rest in parts])

@@ -118,7 +118,7 @@ def random_case(seed, world=None):
         layout = random_layout(rng, pick(rng, meshes), x.shape) if rng.random() < 0.7 else None
         case.output(x, a, layout, exact=x.value in exact)
     if seed % 4 == 1:
-        (p, a), (q, b) = (case.input((4,), meshes[0].layout(P())) for _ in range(2))
+        (p, a), (q, b) = (case.input((4,), meshes[0].layout(a=P())) for _ in range(2))
         scale = int(rng.integers(2, 5))
         case.output((p + 1) * scale - q, (a + 1) * scale - b)
     return case

@@ -41,6 +41,14 @@ def test_a_sum_of_picks_reduces_only_its_result():
     assert traffic(case.compile()) == [("all_reduce", 2 * 2 * 4 * 8)]
 
 
+@pytest.mark.parametrize("dtype", [np.longdouble, ml_dtypes.float8_e5m2])
+def test_the_widest_and_narrowest_floats_can_be_picked(dtype):
+    case, table = Case(), np.resize([-0.0, 0.0, -np.inf, 2.0, -3.0], (300, 4)).astype(dtype)
+    case.graph.output("y", case.given(table, ROWS)[case.given(INDEX, WHOLE)], WHOLE)
+    picks = bx.compile(case.graph).simulate(**case.values)["y"].numpy()
+    assert picks.astype(float).tobytes() == table[INDEX].astype(float).tobytes()
+
+
 @pytest.mark.parametrize(
     "function",
     [
