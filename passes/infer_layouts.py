@@ -21,7 +21,7 @@ from boxing.errors import LayoutError
 from boxing.ir import Node, Op, Program, Spec, Strategy, Value
 from boxing.ir.op import strategies_of
 from boxing.ir.structure import Boxing, Sink, To
-from boxing.layouts import Layout
+from boxing.layouts import PICK, Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.passes.as_written import Choices, fixed_strategy
 from boxing.passes.place import Steps
@@ -260,4 +260,6 @@ def _tie_breaker(node: Node, strategy: Strategy) -> float:
     work = sum([largest_shard(layout, value.shape) * value.dtype.itemsize for value, layout in operands])
     if isinstance(node.op, To):
         return work * DEVIATION_SHARE * (strategy != fixed_strategy(node))
-    return work * (WORK_SHARE + DEVIATION_SHARE * any(layout.partial for layout in strategy.args))
+    # Picks lose nothing by staying pending, and a sum of them can share a collective with other sums.
+    carries = any(kind != PICK for layout in strategy.args for _, kind in layout.partial)
+    return work * (WORK_SHARE + DEVIATION_SHARE * carries)
