@@ -98,6 +98,12 @@ def from_root(array: Any, layout: Layout, root: int = 0, *, comm: Comm | None = 
         return Array(Form(whole.shape, whole.dtype, layout, None, 0), shards)
     require_ranks(layout, comm)
     team, root = mpi_team(comm), checked_root(root, comm.size)
+    with team.exclusive():
+        return _scattered(array, layout, root, comm)
+
+
+def _scattered(array: Any, layout: Layout, root: int, comm: Comm) -> Array:
+    team, mesh = mpi_team(comm), layout.mesh
     found: Spec | BoxingError | None = None
     if team.rank == root:
         try:
