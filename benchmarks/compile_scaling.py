@@ -10,7 +10,7 @@ import numpy as np
 
 import boxing as bx
 from boxing import S
-from boxing.passes.ordering import resident_bytes
+from boxing.passes.scheduling.topological import resident_bytes
 
 
 def layered(ops, mesh):

@@ -37,8 +37,8 @@ def bare_run(exe):
 
 def with_boxing(workload, arguments, transport, guarded=True):
     import boxing as bx
-    from boxing.runtime.messages import MessageBinder
-    from boxing.runtime.shared import SignalBinder
+    from boxing.runtime.transports.messages import MessageBinder
+    from boxing.runtime.transports.shared import SignalBinder
 
     guarded_load = bx.Plan.load
 

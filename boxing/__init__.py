@@ -3,20 +3,20 @@
 from boxing import extend, nn, sparse
 from boxing.autodiff import grad, stop_gradient
 from boxing.compiler import compile
+from boxing.cost.model import Topology
 from boxing.errors import BoxingError, BoxingWarning
 from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
-from boxing.ops.gathering import dynamic_slice
-from boxing.ops.local import local_map
-from boxing.ops.sorting import top_k
+from boxing.ops.indexing.getitem import dynamic_slice
+from boxing.ops.local_map import local_map
+from boxing.ops.reductions.sorting import top_k
 from boxing.plan import Plan
 from boxing.recording import Tensor
 from boxing.recording.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
 from boxing.resharding import reshard
-from boxing.runtime.array import Array
-from boxing.runtime.construction import from_local, from_root, from_shards
-from boxing.runtime.world import rank, world_size
-from boxing.schedule.costs import Topology
+from boxing.runtime.arrays.array import Array
+from boxing.runtime.arrays.construction import from_local, from_root, from_shards
+from boxing.runtime.job.world import rank, world_size
 from boxing.sparse.embedding import embedding, embedding_bag
 from boxing.sparse.statistics import mean_stddev
 from boxing.training import optim

@@ -8,8 +8,8 @@ from typing import Any
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
 from boxing.ir import Node, Op, Value
 from boxing.ir.spec import is_inexact
-from boxing.ops.barrier import StopGradient
 from boxing.ops.creation import zeros_like
+from boxing.ops.elementwise.stop_gradient import StopGradient
 from boxing.recording import Tape, Tensor, apply
 
 

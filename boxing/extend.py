@@ -13,7 +13,7 @@ from boxing.ir import Array, Linear, Rule, Shard, Spec
 from boxing.ir.rule import Follower
 from boxing.ir.spec import as_dtype, as_shape
 from boxing.layouts import REDUCTIONS
-from boxing.ops.local import read_only
+from boxing.ops.local_map import read_only
 from boxing.recording import Tensor, tape_of
 
 __all__ = ["Linear", "Op", "Rule", "Shard", "Spec", "apply", "apply_all"]

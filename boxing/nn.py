@@ -12,9 +12,9 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError
 from boxing.ir.spec import accumulator
-from boxing.ops.activations import NormalCdf, Peak, Sigmoid
-from boxing.ops.counting import CheckedClasses
-from boxing.ops.reductions import axes_of, mean_dtype
+from boxing.ops.elementwise.activations import NormalCdf, Peak, Sigmoid
+from boxing.ops.reductions.counting import CheckedClasses
+from boxing.ops.reductions.reduce import axes_of, mean_dtype
 from boxing.recording import Tensor, apply, tape_of
 
 __all__ = [

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from boxing.cost.model import bytes_received
 from boxing.errors import ArgumentError
 from boxing.files import write_text
 from boxing.ir import Literal, Node
@@ -16,15 +17,14 @@ from boxing.passes.pipeline import Compilation
 from boxing.reports import data, explanation, graphs, page, stages
 from boxing.reports.facts import Facts
 from boxing.reports.summary import summary
-from boxing.runtime import loading
+from boxing.runtime.execution import loading
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.costs import bytes_received
 from boxing.wording import Text, counted, printable, size
 
 if TYPE_CHECKING:
-    from boxing.runtime.array import Array
-    from boxing.runtime.executable import Executable
+    from boxing.runtime.arrays.array import Array
+    from boxing.runtime.execution.executable import Executable
 
 
 class PlannedCollective:

@@ -13,8 +13,8 @@ from boxing.layouts import Layout
 from boxing.passes.options import Options
 from boxing.passes.pipeline import run_passes
 from boxing.plan import Plan
-from boxing.runtime.array import Array
-from boxing.runtime.executable import Executable
+from boxing.runtime.arrays.array import Array
+from boxing.runtime.execution.executable import Executable
 
 CACHED_PLANS = 16
 """Each holds buffers for its arrays, so the least recently used is closed beyond this many."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
+from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, UnknownNameError
-from boxing.schedule.costs import Topology
 
 PASSES = (
     "dead_code",

@@ -6,31 +6,31 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from boxing.cost.model import Topology, bytes_received, communication_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
-from boxing.passes.as_written import Choices, choose_as_written, settle_outputs
-from boxing.passes.collapse_chains import collapse_chains
-from boxing.passes.dead_code import remove_dead_code
-from boxing.passes.defer_terms import defer_terms
-from boxing.passes.fuse import fuse
-from boxing.passes.fuse_kernels import fuse_kernels
-from boxing.passes.implicit import report_implicit
-from boxing.passes.infer_layouts import infer_layouts
-from boxing.passes.memory_limit import Economy, TooLarge, fit_memory
+from boxing.passes.fusion.fuse_kernels import fuse_kernels
+from boxing.passes.memory.memory_limit import Economy, TooLarge, fit_memory
+from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
 from boxing.passes.options import Options
-from boxing.passes.ordering import just_in_time
-from boxing.passes.place import place
-from boxing.passes.regather import regather
-from boxing.passes.reorder import reorder, wait_at_once
-from boxing.passes.route import route
-from boxing.passes.routes import LATENCY_SHARE
-from boxing.passes.share import share_repeats
-from boxing.passes.shrink_first import shrink_first
-from boxing.passes.storage import MemoryProfile, memory_profile
+from boxing.passes.scheduling.bucket_collectives import fuse
+from boxing.passes.scheduling.overlap import reorder, wait_at_once
+from boxing.passes.scheduling.regather import regather
+from boxing.passes.scheduling.topological import just_in_time
+from boxing.passes.sharding.expand_boxings import route
+from boxing.passes.sharding.implicit import report_implicit
+from boxing.passes.sharding.infer_layouts import infer_layouts
+from boxing.passes.sharding.place import place
+from boxing.passes.sharding.propagate import Choices, choose_as_written, settle_outputs
+from boxing.passes.sharding.route_search import LATENCY_SHARE
+from boxing.passes.simplify.collapse_chains import collapse_chains
+from boxing.passes.simplify.cse import share_repeats
+from boxing.passes.simplify.dead_code import remove_dead_code
+from boxing.passes.simplify.defer_terms import defer_terms
+from boxing.passes.simplify.shrink_first import shrink_first
 from boxing.passes.verify import verify
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.costs import Topology, bytes_received, communication_seconds
 
 Stages = dict[str, Program]
 """The program after each pass that ran, in order."""

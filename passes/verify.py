@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from boxing.cost.model import hops_of
+from boxing.cost.patterns import pattern_of
 from boxing.errors import VerificationError
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Boxing, Input, Sink, To
 from boxing.layouts.volumes import lacking
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import hops_of
 from boxing.schedule.local import Keep, MakePartial, Rescale
-from boxing.schedule.patterns import pattern_of
 
 
 def verify(program: Program) -> None:

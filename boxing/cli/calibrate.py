@@ -14,13 +14,13 @@ import numpy as np
 
 from boxing.cli.notation import parse_bytes
 from boxing.compiler import compile
+from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, RunError
 from boxing.files import read_bytes
 from boxing.graph import Graph
 from boxing.layouts import B, Mesh, P, Placement, S
-from boxing.runtime.machine import Hosts
-from boxing.runtime.team import Team, team_of
-from boxing.schedule.costs import Topology
+from boxing.runtime.execution.bound_plan import Hosts
+from boxing.runtime.job.team import Team, team_of
 from boxing.wording import counted, duration, size, table
 
 SMALLEST = 4 << 10

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_info
 
-from boxing.runtime import blas, shared
+from boxing.runtime.job import blas
+from boxing.runtime.transports import shared
 from boxing.wording import counted, size, table
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 
+from boxing.cost.model import Topology
 from boxing.errors import LayoutError, ShapeError
 from boxing.layouts import B, Layout, Mesh, P, Placement, S
-from boxing.schedule.costs import Topology
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base ** (power + 1)

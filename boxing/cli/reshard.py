@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from boxing.cli.notation import add_topology_arguments, parse_layout, parse_mesh, parse_shape, topology_of
 from boxing.compiler import compile
+from boxing.cost.model import node_seconds
 from boxing.graph import Graph
 from boxing.ir.structure import Input
 from boxing.reports.facts import Facts
-from boxing.schedule.costs import node_seconds
 from boxing.wording import counted, duration, size, table
 
 _LOCAL_STEPS = {"keep": "keep a part", "make_partial": "make addends"}

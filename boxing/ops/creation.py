@@ -15,8 +15,8 @@ from boxing.ir.spec import accumulator, as_dtype, as_shape
 from boxing.layouts import Layout
 from boxing.ops.arguments import as_integer, stored_as
 from boxing.ops.random import Random
-from boxing.ops.reshaping import expand_dims
-from boxing.ops.views import broadcast_to
+from boxing.ops.shape.reshaping import expand_dims
+from boxing.ops.shape.views import broadcast_to
 from boxing.recording import Tape, Tensor, implements
 
 

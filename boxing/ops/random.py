@@ -17,7 +17,7 @@ from boxing.ir.spec import accumulator, as_dtype, as_shape
 from boxing.layouts import Box, Layout, box_shape
 from boxing.layouts.strided import Strided
 from boxing.ops.arguments import as_integer, stored_as
-from boxing.ops.views import broadcast_to
+from boxing.ops.shape.views import broadcast_to
 from boxing.recording import Tape, Tensor
 
 _BLOCK = 1 << 14

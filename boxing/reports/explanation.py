@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
+from boxing.backends.naming import step_name
 from boxing.errors import BoundsError, short_line
-from boxing.kernels.naming import step_name
 from boxing.reports.facts import Facts, Member, Transfer
 from boxing.reports.stages import pass_table
 from boxing.reports.summary import common_name, folded, headline, notes

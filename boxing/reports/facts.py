@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxing.cost.model import Topology, bytes_received, communication_seconds, hops_of, node_seconds
+from boxing.cost.traffic import received, volume
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Cause, Check, Sink
 from boxing.layouts import Layout, Mesh
@@ -18,8 +20,6 @@ from boxing.passes.options import Options
 from boxing.passes.pipeline import Compilation
 from boxing.reports.names import tensor_names
 from boxing.schedule.collective import Collective, Hop
-from boxing.schedule.costs import Topology, bytes_received, communication_seconds, hops_of, node_seconds
-from boxing.schedule.traffic import received, volume
 from boxing.wording import numbers
 
 

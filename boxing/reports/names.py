@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Assign, Check, Input, Sink
-from boxing.ops.slicing import Slice
+from boxing.ops.shape.slicing import Slice
 from boxing.schedule.collective import Collective
-from boxing.schedule.costs import is_view
 from boxing.schedule.local import Keep, MakePartial, Rescale
 
 _Moves = Collective | Keep | MakePartial | Rescale

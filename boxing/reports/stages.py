@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from itertools import pairwise
 
+from boxing.cost.model import bytes_received
 from boxing.errors import UnknownNameError, short_line
 from boxing.ir import Program
 from boxing.ir.program import format_program
 from boxing.ir.structure import Boxing, To
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import bytes_received
 from boxing.wording import counted, listed, size
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from boxing.cost.model import Topology, slowest_rank_seconds
 from boxing.ir import Program, Value
 from boxing.schedule.collective import Collective, Wait
-from boxing.schedule.costs import Topology, slowest_rank_seconds
 
 
 class Timeline(NamedTuple):

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from boxing.cost.traffic import is_all_reduce
 from boxing.layouts import Mesh
 from boxing.layouts.volumes import Counts, already_held, held, positions_in, spans
 from boxing.schedule.collective import Hop
-from boxing.schedule.traffic import is_all_reduce
 
 Floats = np.ndarray[Any, Any]
 

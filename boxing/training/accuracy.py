@@ -22,8 +22,8 @@ from boxing.ir.structure import Assign, Check, Input, Output, Sink, To
 from boxing.layouts import part_of
 from boxing.passes.options import PASSES, parse_options
 from boxing.recording import Tape
-from boxing.runtime import array as sharded
-from boxing.runtime import loading
+from boxing.runtime.arrays import array as sharded
+from boxing.runtime.execution import loading
 from boxing.training.unsharded import run_unsharded
 
 _MARK = "\x1f"

@@ -18,11 +18,11 @@ from boxing.errors import ArgumentError, BoxingError, DTypeError, ShapeError, Un
 from boxing.ir import Array, DType, Spec
 from boxing.ir.spec import is_inexact
 from boxing.layouts import Box
-from boxing.runtime.executable import Executable
-from boxing.runtime.team import Team, group_ranks
-from boxing.runtime.values import Port, addend_of
-from boxing.runtime.variables import unset_error
-from boxing.runtime.world import name_ranks
+from boxing.runtime.arrays.ports import Port, addend_of
+from boxing.runtime.arrays.variables import unset_error
+from boxing.runtime.execution.executable import Executable
+from boxing.runtime.job.team import Team, group_ranks
+from boxing.runtime.job.world import name_ranks
 from boxing.training.tensor_file import (
     CheckpointError,
     Header,

@@ -10,9 +10,9 @@ import numpy as np
 from boxing.ir import Array, Literal, Node, Program, Shard, Value
 from boxing.ir.structure import Input, Sink, To
 from boxing.layouts import Layout, box_shape, part_of
-from boxing.ops.local import LocalMap
-from boxing.runtime import array as sharded
-from boxing.runtime.values import addend_of
+from boxing.ops.local_map import LocalMap
+from boxing.runtime.arrays import array as sharded
+from boxing.runtime.arrays.ports import addend_of
 
 
 def run_unsharded(

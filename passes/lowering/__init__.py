@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from boxing.ir.packets import PACKET
-from boxing.passes.collector import collector_paused
-from boxing.passes.lowering import calls
+from boxing.passes.gc_pause import collector_paused
+from boxing.passes.lowering import mpi_collectives
 from boxing.passes.lowering.all_reduce import all_reduce
-from boxing.passes.lowering.draft import Draft
+from boxing.passes.lowering.builder import Draft
 from boxing.passes.lowering.exchange import exchange, jobs_of
 from boxing.passes.lowering.hosts import Hosts, pattern_of
 from boxing.passes.lowering.packets import send_packets
 from boxing.passes.lowering.sync import synchronised
 from boxing.passes.lowering.transfer import Transfer
-from boxing.passes.lowering.verify import verify
-from boxing.passes.slots import Slots
+from boxing.passes.lowering.verify.steps import verify
+from boxing.passes.memory.buffer_assignment import Slots
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Call, Lowered
@@ -50,7 +50,7 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
 
 def _write_steps(transfer: Transfer) -> None:
     kind = transfer.pattern.kind
-    by_call = calls.BY_KIND.get(kind) if len(transfer.sides) == len(transfer.group) > 1 else None
+    by_call = mpi_collectives.BY_KIND.get(kind) if len(transfer.sides) == len(transfer.group) > 1 else None
     if kind == "all_reduce":
         all_reduce(transfer)
     elif any(hop.spec.dtype == PACKET for hop in transfer.hops):

@@ -7,12 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 from boxing.layouts import box_shape
-from boxing.passes.arena import CACHE_LINE
-from boxing.passes.lowering.draft import box_of
+from boxing.passes.lowering.builder import box_of
 from boxing.passes.lowering.exchange import Job, exchange, spread
-from boxing.passes.lowering.housing import can_lie_within
+from boxing.passes.lowering.placement import can_lie_within
 from boxing.passes.lowering.refs import overlap, run_of
 from boxing.passes.lowering.transfer import Transfer
+from boxing.passes.memory.arena import CACHE_LINE
 from boxing.schedule.steps import Call, Ref
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from boxing.cost.traffic import Delivery, deliveries
 from boxing.ir.packets import PACKET
 from boxing.layouts import Box
 from boxing.passes.lowering import limits
@@ -14,7 +15,6 @@ from boxing.passes.lowering.refs import VARIABLE, nbytes, same_memory
 from boxing.passes.lowering.transfer import Addends, Round, Transfer
 from boxing.schedule.collective import Hop
 from boxing.schedule.steps import Ref
-from boxing.schedule.traffic import Delivery, deliveries
 
 
 class Job(NamedTuple):

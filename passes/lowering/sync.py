@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.ir import Node
-from boxing.passes.lowering.draft import Phase, Timeline
+from boxing.passes.lowering.builder import Phase, Timeline
 from boxing.passes.lowering.refs import reads_and_writes, span
 from boxing.schedule.steps import (
     SHARED,

@@ -9,10 +9,10 @@ from boxing.ir import DType
 from boxing.layouts import Box, box_slices
 from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
-from boxing.passes.lowering.draft import Draft, Entry, Phase, box_of
+from boxing.passes.lowering.builder import Draft, Entry, Phase, box_of
 from boxing.passes.lowering.hosts import Ranks, pattern_of
 from boxing.passes.lowering.refs import BYTE, VARIABLE, joined, nbytes, run_of, same_memory
-from boxing.passes.slots import travel_order
+from boxing.passes.memory.buffer_assignment import travel_order
 from boxing.schedule.collective import Hop
 from boxing.schedule.steps import Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
 

@@ -12,7 +12,7 @@ import time
 import pytest
 
 import boxing as bx
-from boxing.runtime.team import team_of
+from boxing.runtime.job.team import team_of
 
 
 def transport_tests(module):

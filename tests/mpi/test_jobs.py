@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from boxing.runtime.blas import THREAD_VARIABLES
+from boxing.runtime.job.blas import THREAD_VARIABLES
 from tests.launch import ROOT, is_open_mpi, mpirun
 
 SUM = """

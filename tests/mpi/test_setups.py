@@ -2,7 +2,7 @@
 
 import pytest
 
-from boxing.runtime.blas import THREAD_VARIABLES
+from boxing.runtime.job.blas import THREAD_VARIABLES
 from tests.launch import mpirun
 
 SUM = """
@@ -17,7 +17,7 @@ def run():
 HEALTHY = f"""{SUM}
 import sys, warnings, pytest, threadpoolctl
 from unittest import mock
-from boxing.runtime import shared
+from boxing.runtime.transports import shared
 
 @atexit.register
 def registered_before_loading():
@@ -25,7 +25,7 @@ def registered_before_loading():
     sys.stdout.write(f"at exit {{run()}}\\n")
 
 # Made before MPI starts, and each rank's entries for the others are wrong.
-from boxing.runtime.world import presumed_rank
+from boxing.runtime.job.world import presumed_rank
 x = bx.from_shards({{r: np.full(1, r if r == presumed_rank() else -1.0, float) for r in range(3)}}, rows, (3,))
 assert "mpi4py.MPI" not in sys.modules
 assert x.numpy().tolist() == [0, 1, 2]

@@ -14,8 +14,8 @@ from mpi4py import MPI
 
 import boxing as bx
 from boxing import B, P, S
-from boxing.kernels import abilities
-from boxing.runtime import shared, transports
+from boxing.backends import capabilities
+from boxing.runtime.transports import real, shared
 from tests.mpi.soak import soak
 from tests.runtime.support import assert_holds, identity_graph
 
@@ -190,8 +190,8 @@ def test_a_kernel_that_one_rank_lacks_is_used_by_none(transport):
     g = bx.Graph()
     x = g.input("x", (512, 512), "float32", MESH.layout(B))
     g.output("y", np.tanh(x @ x / 100).sum(1), MESH.layout(B))
-    own = abilities.Abilities(False, False) if RANK == 1 else abilities.of_this_process()
-    with mock.patch.object(abilities, "of_this_process", lambda: own):
+    own = capabilities.Abilities(False, False) if RANK == 1 else capabilities.of_this_process()
+    with mock.patch.object(capabilities, "of_this_process", lambda: own):
         exe = bx.compile(g).load(transport=transport)
     y = exe(x=np.random.default_rng(0).random((512, 512), "float32") - 0.4)["y"].local
     assert len(set(WORLD.allgather(y.tobytes()))) == 1
@@ -209,7 +209,7 @@ def test_the_fences_that_other_processors_need_work(transport):
 
 def test_too_little_shared_memory_is_refused_or_falls_back_with_one_warning(transport):
     for name, value in ("MAX_BYTES", 100), ("FOLDER", "/nonexistent"):
-        with mock.patch.object(shared, name, value), mock.patch.object(transports, "_said_no_shared_memory", False):
+        with mock.patch.object(shared, name, value), mock.patch.object(real, "_said_no_shared_memory", False):
             with pytest.raises(MemoryError, match=r"needs .* KiB of shared memory .*--shm-size"):
                 SUM.load(transport="shared")
             with warnings.catch_warnings(record=True) as said:

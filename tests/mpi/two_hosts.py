@@ -3,7 +3,7 @@
 import numpy as np
 
 import boxing as bx
-from boxing.runtime.team import team_of
+from boxing.runtime.job.team import team_of
 from boxing.schedule.steps import Await, Call, Send
 from tests.mpi.soak import soak
 from tests.runtime.support import identity_graph

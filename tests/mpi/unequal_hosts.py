@@ -4,7 +4,7 @@ import numpy as np
 
 import boxing as bx
 from boxing import B, P, S
-from boxing.runtime.team import team_of
+from boxing.runtime.job.team import team_of
 from tests.mpi.soak import soak
 from tests.runtime.support import addends, assert_holds, boxed
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from boxing.ops.gemm import bind_contraction
+from boxing.ops.linalg.gemm import bind_contraction
 
 
 def strided(rng, shape):

@@ -3,7 +3,7 @@ import pytest
 
 import boxing as bx
 from boxing.ir import Example, Linear, Rule
-from boxing.ops.activations import Sigmoid
+from boxing.ops.elementwise.activations import Sigmoid
 from boxing.recording import apply
 from tests.ops import checker
 

@@ -7,7 +7,7 @@ import boxing as bx
 from boxing import P, S
 from boxing.ir import Example
 from boxing.ir.spec import BFLOAT16
-from boxing.ops.derivatives import DERIVATIVES
+from boxing.ops.elementwise.derivatives import DERIVATIVES
 from tests.ops import checker
 
 MESH = bx.Mesh(x=2)

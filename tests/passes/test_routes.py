@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import boxing as bx
 from boxing import B, P, S
+from boxing.cost.traffic import deliveries
 from boxing.ir import Spec
 from boxing.schedule.collective import Hop
-from boxing.schedule.traffic import deliveries
 from tests.passes.random_programs import random_layout, random_mesh
 from tests.passes.support import Case, kinds, traffic
 

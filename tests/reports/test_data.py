@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import boxing as bx
+from boxing.cost.traffic import deliveries, is_all_reduce
 from boxing.ir import Spec
 from boxing.layouts import box_shape
 from boxing.reports.timeline import predict
 from boxing.reports.traffic_matrix import TrafficMatrices
 from boxing.schedule.collective import Hop
-from boxing.schedule.traffic import deliveries, is_all_reduce
 from boxing.wording import printable
 from tests.passes.random_programs import random_case, random_layout, random_mesh
 from tests.reports.models import HOSTILE, LAYER_LINE, hostile, mlp, sums

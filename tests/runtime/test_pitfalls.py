@@ -10,7 +10,8 @@ import numpy as np
 import boxing as bx
 from boxing import B, P, S
 from boxing.passes.lowering import limits
-from boxing.runtime import binding, team
+from boxing.runtime.execution import binding
+from boxing.runtime.job import team
 from tests.runtime.support import addends, assert_holds, boxed, identity_graph, mesh_of
 
 TWO, THREE, FOUR, SIX, SQUARE = mesh_of(x=2), mesh_of(x=3), mesh_of(x=4), mesh_of(x=6), mesh_of(x=2, y=2)

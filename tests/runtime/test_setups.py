@@ -10,7 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 import boxing as bx
-from boxing.runtime import blas, cgroups, memory, transports
+from boxing.runtime.execution import memory
+from boxing.runtime.job import blas, cgroups
+from boxing.runtime.transports import real
 from tests.launch import ROOT
 
 GIB = 2**30
@@ -107,7 +109,7 @@ def test_the_tightest_control_group_limits_memory(control_groups, membership, fi
 def test_a_control_group_is_charged_for_its_own_ranks_alone():
     def check(job_limit):
         asked = [(GIB, {"job": job_limit, f"task{rank}": GIB}, GIB, sys.maxsize) for rank in range(3)]
-        transports.require_host_memory(SimpleNamespace(hosts=((0, 1, 2),), size=3, allgather=lambda *_: asked), GIB)
+        real.require_host_memory(SimpleNamespace(hosts=((0, 1, 2),), size=3, allgather=lambda *_: asked), GIB)
 
     check(3 * GIB)
     with pytest.raises(bx.BoxingError, match=r"group job of ranks 0-2, needs at least 3\.0 GiB"):
@@ -160,8 +162,8 @@ def test_a_thread_variable_exempts_only_the_libraries_that_read_it(libraries, mo
 
 
 def test_threads_come_back_once_the_last_plan_is_closed_or_dropped(libraries, monkeypatch):
-    monkeypatch.setattr("boxing.runtime.team.ALONE.cores", 2)
-    monkeypatch.setattr("boxing.runtime.team.ALONE.hosts", ((0,),))
+    monkeypatch.setattr("boxing.runtime.job.team.ALONE.cores", 2)
+    monkeypatch.setattr("boxing.runtime.job.team.ALONE.hosts", ((0,),))
     closed, dropped = sum_of(4).load(), sum_of(4).load()
     closed.close()
     assert [library.num_threads for library in libraries] == [2, 2, 2, 2]

@@ -8,8 +8,8 @@ import pytest
 import boxing as bx
 from boxing import B, P, S
 from boxing.errors import VerificationError
-from boxing.runtime import loading
-from boxing.runtime.simulator import Simulated
+from boxing.runtime.execution import loading
+from boxing.runtime.transports.simulator import Simulated
 from boxing.schedule.steps import Await, Call, Finish, Signal
 from tests.runtime.support import addends, assert_holds, boxed
 

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import boxing as bx
 from boxing import S
-from boxing.runtime.simulator import Simulated
+from boxing.runtime.transports.simulator import Simulated
 from tests.sparse.support import assert_close, kinds, pooling, random_bags
 
 RANKS, BATCH, ROWS, WIDTH, CAPACITY = 4, 8, 40, 6, 10

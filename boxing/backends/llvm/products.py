@@ -1,0 +1,146 @@
+"""Matrix products by compiled tiles, where those beat one thread of BLAS."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from boxing.backends import capabilities
+from boxing.backends.errstate import honouring_errstate
+from boxing.backends.llvm import jit
+from boxing.backends.llvm.tiles import (
+    AS_IT_LIES,
+    BY_COLUMNS,
+    BY_ROWS,
+    LINE,
+    TILE_BYTES,
+    TILE_ROWS,
+    Table,
+    product_text,
+    tile_columns,
+    tile_text,
+)
+from boxing.backends.llvm.vector_ops import FLOAT64, LANES
+from boxing.backends.numpy.blocked import Call
+from boxing.ir import Array, DType, Shard
+from boxing.ir.spec import FLOAT32
+from boxing.ops.linalg.contraction import Contract
+from boxing.ops.linalg.gemm import bind_contraction, bind_matmul
+
+TILED_DTYPES = FLOAT32, FLOAT64
+SMALLEST = 4, 4, LANES
+"""Rows, depth and columns. BLAS is better at thinner products."""
+BLOCK_DEPTH = 384
+BLOCK_BYTES = 1 << 19
+"""Of a block of the left matrix, which must stay in the second-level cache beside two panels."""
+CROWDED_STRIDE = 4096
+"""Rows that are a multiple of this apart compete for the same few places in a cache."""
+FEW_READINGS = 2
+"""Nothing that is read only this often is worth copying."""
+SOME_READINGS = 8
+"""Past this, copying a panel pays even where its rows are aligned and not crowded."""
+_WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
+
+
+@dataclass(frozen=True)
+class TiledContract(Contract):
+    def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Call:
+        bind = partial(self._bind, args, outs)
+        return honouring_errstate(bind) if capabilities.current().tiles else bind()
+
+    def _bind(self, args: Sequence[Array], outs: Sequence[Array]) -> Call:
+        bind_stacks = tiled_call if capabilities.current().tiles else bind_matmul
+        return bind_contraction((self.left, self.right, self.result), args[0], args[1], outs[0], bind_stacks)
+
+
+class _Workspace(threading.local):
+    """For the copies of a block and a panel. Like that of BLAS, it belongs to the thread and is in no plan."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(_WORKSPACE_BYTES + LINE, np.uint8)
+        self.address = self._memory.ctypes.data + -self._memory.ctypes.data % LINE
+
+
+_workspace = _Workspace()
+
+
+def tiled_call(left: Array, right: Array, out: Array) -> Call:
+    """As `np.matmul`, on stacks of matrices in which the elements lie side by side along one dim."""
+    dtype, item = out.dtype, out.itemsize
+    if out.strides[-1] != item:
+        left, right, out = right.mT, left.mT, out.mT
+    (rows, depth), columns = left.shape[-2:], out.shape[-1]
+    if any(length < least for length, least in zip((rows, depth, columns), SMALLEST)):
+        return bind_matmul(left, right, out)
+    block_depth = _even_step(depth, BLOCK_DEPTH, LANES)
+    copied_row = (block_depth * item // LINE | 1) * LINE
+    block_rows = _even_step(rows, BLOCK_BYTES // copied_row, TILE_ROWS)
+    matrices = np.stack([_addresses(each, out.shape[:-2]) for each in (left, right, out)], -1)
+    tiles = _tiles(dtype, rows, columns)
+    lines = _lines(dtype, right.strides[-2:], block_depth, block_rows // TILE_ROWS)
+    lengths = len(matrices), rows, depth, columns, block_rows, block_depth
+    strides = left.strides[-2], left.strides[-1], right.strides[-2], right.strides[-1], out.strides[-2], copied_row
+    table = np.array(Table(matrices.ctypes.data, *lengths, *strides, tiles.ctypes.data, lines.ctypes.data), np.int64)
+    product, address = jit.function_of(product_text(dtype, *_copies(left, right)), 2), table.ctypes.data
+
+    def multiply() -> None:
+        product(address, _workspace.address)
+
+    multiply.__dict__["owners"] = left, right, out, matrices, tiles, lines, table
+    return multiply
+
+
+def _even_step(length: int, most: int, unit: int) -> int:
+    """The least multiple of `unit` that covers `length` in as few steps as `most` would."""
+    steps = -(-length // (most // unit * unit))
+    return -(-length // (steps * unit)) * unit
+
+
+def _copies(left: Array, right: Array) -> tuple[str, str]:
+    """How each matrix is copied. The result's bits don't depend on it."""
+    rows, columns, item = left.shape[-2], right.shape[-1], left.itemsize
+    left_copy, right_copy = (BY_ROWS if each.strides[-1] == item else BY_COLUMNS for each in (left, right))
+    if columns <= FEW_READINGS * tile_columns(left.dtype) or (
+        left_copy == BY_ROWS and left.strides[-2] % CROWDED_STRIDE
+    ):
+        left_copy = AS_IT_LIES
+    lies_well = right.strides[-2] % CROWDED_STRIDE and not (right.strides[-2] | right.ctypes.data) % LINE
+    readings = SOME_READINGS if lies_well else FEW_READINGS
+    if right_copy == BY_ROWS and not columns % LANES and rows <= readings * TILE_ROWS:
+        right_copy = AS_IT_LIES
+    return left_copy, right_copy
+
+
+def _addresses(stack: Array, shape: tuple[int, ...]) -> Array:
+    """Of each matrix, once the stack is broadcast to `shape`."""
+    addresses = np.full((), stack.ctypes.data, np.int64)
+    for length, stride in zip(shape, np.broadcast_to(stack, shape + stack.shape[-2:]).strides):
+        addresses = np.add.outer(addresses, np.arange(length) * stride)
+    return addresses.ravel()
+
+
+def _tiles(dtype: DType, rows: int, columns: int) -> Array:
+    """Only the sizes that occur are compiled."""
+    whole = tile_columns(dtype)
+    tiles = np.zeros((TILE_ROWS, whole // LANES), np.int64)
+    for height in {min(rows, TILE_ROWS), (rows - 1) % TILE_ROWS + 1}:
+        for width in {min(columns, whole), (columns - 1) % whole + 1}:
+            vectors = -(-width // LANES)
+            tiles[height - 1, vectors - 1] = jit.address_of(tile_text(dtype, height, vectors))
+    return tiles
+
+
+@lru_cache(maxsize=64)
+def _lines(dtype: DType, strides: tuple[int, int], depth: int, tiles: int) -> Array:
+    """The cache lines of a panel in order, spread evenly over the steps of all its tiles."""
+    down, across = strides
+    if across == dtype.itemsize:
+        lines = np.add.outer(np.arange(depth) * down, np.arange(0, TILE_BYTES, LINE))
+    else:
+        lines = np.add.outer(np.arange(tile_columns(dtype)) * across, np.arange(0, depth * down, LINE))
+    steps = tiles * depth
+    return lines.ravel()[np.arange(steps) * min(lines.size, steps) // steps]

@@ -1,0 +1,184 @@
+"""`t.at[index].set(x)` and `.add(x)`. The updates travel, and the tensor that they change does not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from boxing.errors import DTypeError, GraphError, ShapeError
+from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
+from boxing.ir.rule import ANY_PENDING, SUMS
+from boxing.ir.spec import is_half, is_inexact
+from boxing.ir.strategies import strategies_from_rule
+from boxing.layouts import Layout
+from boxing.layouts.volumes import lacking
+from boxing.ops.arguments import stored_as
+from boxing.ops.creation import arange, full, zeros_like
+from boxing.ops.indexing.addressing import Addressing, address
+from boxing.ops.indexing.gather import Take, add_at, picks_first
+from boxing.ops.indexing.subscripts import Subscript, parse_subscript
+from boxing.ops.shape.reshaping import reshape
+from boxing.ops.shape.slicing import Runs, sliced, whole_runs
+from boxing.ops.shape.views import broadcast_to
+from boxing.recording import Tensor, apply, implements
+
+
+@dataclass(frozen=True)
+class Update(Op):
+    """The target, with the updates written or added where `runs`, and then the indices, point."""
+
+    runs: Runs
+    at: Addressing
+    adds: bool
+
+    def infer(self, target: Spec, updates: Spec, *indices: Spec) -> Spec:
+        return target
+
+    def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
+        dims = range(target.ndim)
+        windows = [run.label(dim, target.shape[dim]) for dim, run in enumerate(self.runs)]
+        return Rule(
+            [dims, self.at.selected(windows, self.at.factors), *self.at.index_labels(indices)],
+            [dims],
+            linear=[Linear((0, 1), SUMS if self.adds else ANY_PENDING)],
+        )
+
+    def strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        """Those in which every rank already has its part of the target."""
+        target, lies = args[0], given[0]
+        rule = self.rule(*args)
+        found = list(strategies_from_rule(rule, args, [target], given, wish))
+        if self.adds and not is_half(target.dtype):
+            # Each rank may add its own share of the indices, to its addend of the target.
+            rule.reduced = {factor: "sum" for factor in self.at.factors if isinstance(factor, str)}
+            summed = strategies_from_rule(rule, args, [target], given, wish)
+            found += [Strategy((each.results[0], *each.args[1:]), each.results) for each in summed]
+        if lies is not None:
+            found = [each for each in found if not lacking(lies, each.args[0], target.shape)]
+            if wish is None:
+                found = [*super().strategies(args, (lies, *[None] * (len(args) - 1)), None), *found]
+        return tuple(dict.fromkeys(found))
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return (0,)
+
+    def kernel(self, shard: Shard, target: Array, updates: Array, *indices: Array, out: Array) -> None:
+        # NumPy skips an assignment of memory to itself, so an update in place costs only its own size.
+        out[...] = target
+        box, parts = shard.results[0], self.at.selected(range(out.ndim), [None] * len(self.at.index_shape))
+        spans = dict(zip(parts, shard.args[1]))
+        local: list[Any] = [
+            run.local(spans[dim], box[dim][0]) if dim in spans else slice(None) for dim, run in enumerate(self.runs)
+        ]
+        view = out[*local, ...]
+        if self.at.dims:
+            table, picks, rows = picks_first(self.at, box, view, updates, indices)
+            if self.adds:
+                add_at(out, table, picks, rows)
+            else:
+                table[picks] = rows
+        elif self.adds:
+            view += updates
+        else:
+            view[...] = updates
+
+    def gradient(
+        self, grad: Tensor, result: Tensor, target: Tensor, updates: Tensor, *indices: Tensor
+    ) -> Sequence[Tensor | None]:
+        picked: Any = sliced(grad, self.runs)
+        if self.at.dims:
+            picked = apply(Take(self.at), picked, *indices)
+        if not self.adds:
+            grad = apply(self, grad, zeros_like(picked), *indices)
+            if indices and math.prod(self.at.index_shape) > 1:
+                kept = reshape(self._last_writers(indices), self.at.selected([1] * grad.ndim, self.at.index_shape))
+                picked = np.where(kept, picked, np.zeros((), picked.dtype))
+        return [grad, picked, *[None] * len(indices)]
+
+    def _last_writers(self, indices: Sequence[Tensor]) -> Tensor:
+        """Which picks no later one overwrites."""
+        tape, at = indices[0].tape, replace(self.at, dims=tuple(range(len(self.at.dims))))
+        numbers = reshape(arange(tape, math.prod(at.index_shape)), at.index_shape)
+        written = apply(Update(whole_runs(at.lengths), at, False), full(tape, at.lengths, -1), numbers, *indices)
+        return apply(Take(at), written, *indices) == numbers
+
+    def describe(self) -> str:
+        places = [*map(str, self.runs), *[str(self.at)] * bool(self.at.dims)]
+        return f"{self.name}[{', '.join(places)}]"
+
+    @property
+    def name(self) -> str:
+        return "at.add" if self.adds else "at.set"
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        def example(adds: bool, subscript: Callable[..., Any], *shapes: tuple[int, ...]) -> Example:
+            def lazy(target: Tensor, updates: Tensor, *index: Tensor) -> Any:
+                return getattr(target.at[subscript(*index)], "add" if adds else "set")(updates)
+
+            def whole(target: Array, updates: Array, *index: Array) -> Array:
+                changed = target.copy()
+                write: Any = np.add.at if adds else np.ndarray.__setitem__
+                write(changed, subscript(*index), updates)
+                return changed
+
+            return Example(lazy, shapes, [("float64", "float64", "int64")[: len(shapes)], "int8"], whole)
+
+        for adds in False, True:
+            yield example(adds, lambda: np.s_[5:0:-2, 1:], (7, 3), (3, 2))
+            yield example(adds, lambda i: np.s_[i % 6 - 3, 1:], (3, 4), (5, 3), (5,))
+            yield example(adds, lambda i: (np.arange(5), i % 3), (5, 3), (5,), (5,))
+        yield example(False, lambda i: np.s_[:, i % 5], (2, 5), (), ())
+
+
+@implements("at")
+class _At:
+    def __init__(self, target: Tensor) -> None:
+        self._target = target
+
+    def __getitem__(self, index: Any) -> _Places:
+        return _Places(self._target, parse_subscript(index, self._target.shape))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise GraphError("a lazy tensor can't be changed in place. Write t = t.at[index].set(x).")
+
+
+class _Places:
+    """Some elements of a tensor."""
+
+    def __init__(self, target: Tensor, subscript: Subscript) -> None:
+        self._target, self._subscript = target, subscript
+
+    def set(self, values: Any) -> Tensor:
+        """The tensor as `t[index] = values` would leave it. Where an index repeats, the last value stays."""
+        return self._updated(values, adds=False)
+
+    def add(self, values: Any) -> Tensor:
+        """The tensor as `np.add.at(t, index, values)` would leave it. Where an index repeats, all its values count."""
+        own, added = self._target.dtype, values.dtype if isinstance(values, Tensor) else np.asarray(values).dtype
+        if _generality(added) > _generality(own):
+            raise DTypeError(f"adding {added} into a tensor of {own} would lose part of it. Convert one with .astype.")
+        return self._updated(values, adds=True)
+
+    def _updated(self, values: Any, adds: bool) -> Tensor:
+        target, subscript = self._target, self._subscript
+        updates, shape = stored_as(target.tape, values, target.dtype), subscript.shape
+        extra = max(updates.ndim - len(shape), 0)
+        if any(length not in (1, wanted) for length, wanted in zip(updates.shape[::-1], shape[::-1] + (1,) * extra)):
+            raise ShapeError(
+                f"the values are {updates.shape}, but the index selects {shape}. Give values that broadcast to that."
+            )
+        updates = subscript.to_plain(broadcast_to(reshape(updates, updates.shape[extra:]), shape))
+        at, indices = address(target, subscript.indices, subscript.index_shape)
+        return apply(Update(subscript.runs, at, adds), target, updates, *indices)
+
+
+def _generality(dtype: np.dtype[Any]) -> int:
+    """0 for bools, 1 for integers, 2 for floats and 3 for complex numbers."""
+    return (dtype.kind != "b") + is_inexact(dtype) + (dtype.kind == "c")

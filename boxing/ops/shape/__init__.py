@@ -1,0 +1,1 @@
+"""Ops that slice, join, reshape and transpose."""

@@ -1,0 +1,1 @@
+"""Several ops as one kernel."""

@@ -1,0 +1,79 @@
+"""Where an exchange only shifts the cuts a little, let just the rims travel and leave the rest where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from boxing.backends import Stitch
+from boxing.cost.model import hops_of
+from boxing.cost.patterns import pattern_of
+from boxing.cost.traffic import shifts_a_little
+from boxing.ir import Node, Program, Value
+from boxing.ir.program import link
+from boxing.layouts import DimSplit, Layout, Pieces
+from boxing.layouts.volumes import largest_shard
+from boxing.schedule.collective import Collective, Hop, Wait
+
+
+def exchange_only_halos(program: Program) -> Program:
+    """The same bytes travel in the same collectives. A `Stitch` stands for each old result, for a kernel to absorb."""
+    if not any(_is_exchange(node) for node in program):
+        return program
+    consumers = link(program).consumers
+    endings: dict[tuple[Value, ...], list[Node]] = {}
+    nodes: list[Node] = []
+    for node in program:
+        if isinstance(node.op, Wait) and node.args in endings:
+            nodes += endings[node.args]
+        elif isinstance(node.op, Collective) and _is_exchange(node):
+            members, stitches = [], []
+            for hop, arg, result, cause in zip(hops_of(node), node.args, node.results, node.op.causes):
+                readers = [reader for reader in consumers[result] if not isinstance(reader.op, Wait)]
+                suits = all(reader.op.elementwise and reader.results[0].shape == result.shape for reader in readers)
+                halos = [result.at(rim) for rim in _rims(hop)] if suits and shifts_a_little(hop) else []
+                members += [(arg, each, cause) for each in halos or [result]]
+                if halos:
+                    stitches.append(Node(Stitch(), (arg, *halos), (result,), node.source))
+            args, results, causes = zip(*members)
+            nodes.append(Node(replace(node.op, causes=causes), args, results, node.source))
+            endings[node.results] = [Node(Wait(), results, (), node.source), *stitches]
+        else:
+            nodes.append(node)
+    return tuple(nodes)
+
+
+def _is_exchange(node: Node) -> bool:
+    return isinstance(node.op, Collective) and node.op.pattern.kind == "exchange" and not node.op.pattern.reduction
+
+
+@lru_cache(maxsize=4096)
+def _rims(hop: Hop) -> tuple[Layout, ...]:
+    """Layouts whose boxes cover, once, what each rank needs and lacks."""
+    rims = tuple(_each_rim(hop))
+    whole = pattern_of(hop)
+    patterns = [pattern_of(hop._replace(target=rim)) for rim in rims]
+    fit = all(each.kind == whole.kind and set(each.axes) <= set(whole.axes) for each in patterns)
+    return rims if fit else ()
+
+
+def _each_rim(hop: Hop) -> Iterator[Layout]:
+    shape, source, target = hop.spec.shape, hop.source, hop.target
+    splits = list(target.splits)
+    for index, (had, wanted) in enumerate(zip(source.splits, target.splits)):
+        length = shape[wanted.dim]
+        below, within, above = _in_three(source.pieces(had, length), target.pieces(wanted, length))
+        for pieces in below, above:
+            splits[index] = DimSplit(wanted.dim, wanted.axes, pieces)
+            rim = Layout(target.mesh, splits, target.partial)
+            if largest_shard(rim, shape):
+                yield rim
+        splits[index] = DimSplit(wanted.dim, wanted.axes, within)
+
+
+def _in_three(had: Pieces, wanted: Pieces) -> tuple[Pieces, Pieces, Pieces]:
+    """Each wanted piece, cut where the piece that the rank had starts and stops."""
+    cuts = [(start, *(min(max(at, start), stop) for at in own), stop) for own, (start, stop) in zip(had, wanted)]
+    below, within, above = (tuple((each[part], each[part + 1]) for each in cuts) for part in range(3))
+    return below, within, above

@@ -1,0 +1,147 @@
+"""One host's steps while they are being written, on buffers that have no offsets yet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from boxing.ir import Node, Shard, Value
+from boxing.ir.structure import Constant, Input, Output, Sink, Variable
+from boxing.layouts import Box, box_shape
+from boxing.layouts.strided import Strided
+from boxing.passes.lowering.hosts import Hosts, Ranks
+from boxing.passes.lowering.placement import Housing
+from boxing.passes.lowering.refs import VARIABLE, address, merged, reads_and_writes, with_refs
+from boxing.passes.memory.buffer_assignment import Slots
+from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.compiled import Compiled
+from boxing.schedule.steps import PRIVATE, Compute, Copy, Ref, Space, Step
+
+Phase = tuple[int, int, int]
+"""(the node at which it runs, the node that it serves, a stage of that node).
+
+All ranks go through the phases in order, and within one no rank touches what another writes.
+"""
+_dense = lru_cache(maxsize=4096)(Strided.dense)
+
+
+class Entry(NamedTuple):
+    phase: Phase
+    step: Step
+    origin: Node
+
+
+@dataclass
+class Timeline:
+    """One rank's steps before any waits for the other ranks of its host."""
+
+    entries: list[Entry] = field(default_factory=list)
+    setup: list[Compute] = field(default_factory=list)
+    inputs: dict[str, Ref] = field(default_factory=dict)
+    outputs: dict[str, Ref] = field(default_factory=dict)
+
+
+def box_of(value: Value, rank: int) -> Box:
+    box = value.layout.box(value.shape, rank)
+    assert box is not None
+    return box
+
+
+class Draft:
+    def __init__(self, compiled: Compiled, slots: Slots, hosts: Hosts, host: Ranks) -> None:
+        self.compiled, self.slots, self.hosts, self.host = compiled, slots, hosts, host
+        self.refs: dict[int, dict[Value, Ref]] = {rank: {} for rank in host}
+        self._timelines = {rank: Timeline() for rank in host}
+        self.housing = Housing(compiled, slots, hosts, host)
+        for rank in host:
+            self._write_computes(rank)
+
+    def _dense_ref(self, rank: int, value: Value, box: Box) -> Ref:
+        slot = self.slots.of[value]
+        if slot.variable is not None:
+            space, base = Space(VARIABLE, rank, slot.variable), 0
+        else:
+            space, base = self.housing.homes[rank].get(slot) or (Space(PRIVATE, rank), 0)
+        return Ref(space, base, value.dtype, _dense(box_shape(box)))
+
+    def _write_computes(self, rank: int) -> None:
+        refs, timeline, slots = self.refs[rank], self._timelines[rank], self.slots
+        for index, node in enumerate(self.compiled.program):
+            op, results = node.op, node.results
+            if isinstance(op, Sink):
+                if node.args[0] in refs:
+                    self._write_sink(rank, index, node, op)
+                continue
+            if isinstance(op, Wait) or rank not in results[0].layout.mesh.positions:
+                continue
+            boxes = tuple([box_of(result, rank) for result in results])
+            if results[0] in slots.views:
+                arg, shape = refs[node.args[0]], box_shape(boxes[0])
+                if 0 in shape:
+                    refs[results[0]] = Ref(Space(PRIVATE, rank), 0, arg.dtype, _dense(shape))
+                else:
+                    view = op.view(Shard(rank, (box_of(node.args[0], rank),), boxes), arg.view)
+                    refs[results[0]] = Ref(arg.space, arg.base, results[0].dtype, view)
+                continue
+            outs = tuple([self._dense_ref(rank, result, box) for result, box in zip(results, boxes)])
+            refs.update(zip(results, outs))
+            if isinstance(op, Input):
+                if not isinstance(op, Variable):
+                    timeline.inputs[op.key] = outs[0]
+            elif not isinstance(op, Collective) and any(0 not in out.view.shape for out in outs):
+                shard = Shard(rank, tuple([box_of(arg, rank) for arg in node.args]), boxes)
+                step = Compute(op, shard, tuple([refs[arg] for arg in node.args]), outs)
+                if isinstance(op, Constant):
+                    timeline.setup.append(step)
+                else:
+                    timeline.entries.append(Entry((index, index, 0), step, node))
+        last = len(self.compiled.program)
+        for node, key, value in slots.final_copies:
+            if (source := refs.get(value)) and source.view.size:
+                target = Ref(Space(VARIABLE, rank, key), 0, source.dtype, _dense(source.view.shape))
+                timeline.entries.append(Entry((last, last, 0), Copy(source, target), node))
+
+    def _write_sink(self, rank: int, index: int, node: Node, op: Sink) -> None:
+        refs, timeline = self.refs[rank], self._timelines[rank]
+        ref = source = refs[node.args[0]]
+        if copy := self.slots.copies.get(node):
+            ref = refs[copy] = self._dense_ref(rank, copy, box_of(copy, rank))
+            if ref.view.size:
+                timeline.entries.append(Entry((index, index, 0), Copy(source, ref), node))
+        if isinstance(op, Output):
+            timeline.outputs[op.key] = Ref(ref.space, address(ref), ref.dtype, _dense(ref.view.shape))
+
+    def add(self, rank: int, entry: Entry) -> None:
+        """Add a step of a collective. Whatever it touches of another rank's becomes shared memory."""
+        reads, writes = reads_and_writes(entry.step, rank)
+        self.housing.touched_by_peers.update(ref.space for ref in (*reads, *writes) if ref.space.owner != rank)
+        self._timelines[rank].entries.append(entry)
+
+    def placed(self) -> tuple[dict[int, Timeline], dict[Space, int]]:
+        """The steps in order and at their real offsets, and the size of each arena."""
+        moves, sizes = self.housing.offsets()
+
+        def move(ref: Ref) -> Ref:
+            found = moves.get(ref.space)
+            return Ref(found[0], found[1] + ref.base, ref.dtype, ref.view) if found else ref
+
+        return {
+            rank: Timeline(
+                [Entry(phase, with_refs(step, move), origin) for phase, step, origin in _coalesced(timeline.entries)],
+                [step._replace(outs=tuple(map(move, step.outs))) for step in timeline.setup],
+                {key: move(ref) for key, ref in timeline.inputs.items()},
+                {key: move(ref) for key, ref in timeline.outputs.items()},
+            )
+            for rank, timeline in self._timelines.items()
+        }, sizes
+
+
+def _coalesced(entries: list[Entry]) -> list[Entry]:
+    kept: list[Entry] = []
+    for entry in sorted(entries, key=lambda entry: entry.phase):
+        if kept and kept[-1].phase == entry.phase and (step := merged(kept[-1].step, entry.step)):
+            kept[-1] = entry._replace(step=step)
+        else:
+            kept.append(entry)
+    return kept

@@ -1,0 +1,1 @@
+"""From whole tensors to layouts, boxings and collectives."""

@@ -1,0 +1,265 @@
+"""Choose every op's layouts by cost, looking both ways.
+
+A sweep forwards tabulates, for each value, what making it in each layout would cost. A sweep
+backwards then picks each op's strategy, knowing what its readers want. An op pays only for what
+its demand adds to the demands of a value's other readers, so a shared boxing is paid for once;
+while readers are undecided, they split the price. The sweeps repeat, and the best round wins.
+
+The user's boxings are soft: one may leave its value as it lies, if that is at least as finely
+split as was asked. So pending reductions travel through linear ops and gathers through
+elementwise ones, until they are cheapest to do or are not needed at all.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice, product
+
+from boxing.cost.model import Topology
+from boxing.errors import LayoutError
+from boxing.ir import Node, Op, Program, Spec, Strategy, Value
+from boxing.ir.op import strategies_of
+from boxing.ir.structure import Boxing, Sink, To
+from boxing.layouts import PICK, Layout
+from boxing.layouts.volumes import largest_shard
+from boxing.passes.sharding.place import Steps
+from boxing.passes.sharding.propagate import Choices, fixed_strategy
+from boxing.passes.sharding.route_search import find_route, spread
+from boxing.passes.sharding.split_guards import Sharers, SplitWeights, parallel_products, sharers_of, split_weights
+
+MAX_ROUNDS = 4
+MAX_SEEDS = 3
+"""Layouts of one value from which its readers' strategies are derived."""
+MAX_COMBINATIONS = 9
+WEIGHT_PREFERENCE = 1.5
+GUARD_FACTOR = 100
+"""Undoing a guarded split is priced as sending all of the op's operands this many times."""
+
+# Ties between equal communication go to less work a rank, and then to what the user wrote.
+WORK_SHARE = 1e-5
+DEVIATION_SHARE = 1e-8
+
+Given = tuple[Layout | None, ...]
+
+
+def infer_layouts(program: Program, topology: Topology) -> Iterator[Choices]:
+    """Choices to try, the preferred one first.
+
+    A product stays shared among the ranks that share it as written, and a split weight is never gathered for
+    one that runs without that. Where either a weight or an activation must move, weights stay put unless
+    that costs `WEIGHT_PREFERENCE` times more.
+    """
+    weights = split_weights(program)
+    search = partial(_Search, program, topology, parallel_products(program))
+    cost, cheapest = search({node: each for node, each in weights.items() if not each.contested}).run()
+    if any(each.contested and each.gathered_by(cheapest[node]) for node, each in weights.items()):
+        other_cost, keeping = search(weights).run()
+        if other_cost <= WEIGHT_PREFERENCE * cost and _gathers(weights, keeping) < _gathers(weights, cheapest):
+            yield Choices(keeping)
+    yield Choices(cheapest)
+
+
+def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) -> int:
+    return sum(each.gathered_by(chosen[node]) for node, each in weights.items())
+
+
+class _Search:
+    def __init__(
+        self, program: Program, topology: Topology, parallel: dict[Node, Sharers], guarded: dict[Node, SplitWeights]
+    ) -> None:
+        self.program, self.topology, self.parallel, self.guarded = program, topology, parallel, guarded
+        self.chosen: dict[Node, Strategy] = {}
+        self.candidates: dict[Node, dict[Strategy, float]] = {}
+        """Each strategy's own small cost, apart from its boxings."""
+        self.combinations: dict[Node, list[Given]] = {}
+        self.tables: dict[Value, dict[Layout, float]] = {}
+        self.seeds: dict[Value, list[Layout]] = {}
+        self.wanted: dict[Value, Counter[Layout]] = {r: Counter() for node in program for r in node.results}
+        self.undecided = Counter(arg for node in program for arg in dict.fromkeys(node.args))
+        self.fixed: dict[Node, Strategy] = {}
+        for node in program:
+            if (strategy := fixed_strategy(node)) and (not isinstance(node.op, To) or node.op.pinned):
+                self.fixed[node] = strategy
+                self._commit(node, strategy)
+
+    def run(self) -> tuple[float, dict[Node, Strategy]]:
+        """The best round's strategies, and the cost of their boxings."""
+        best = float("inf"), 0.0, self.chosen
+        for _ in range(MAX_ROUNDS):
+            before = dict(self.chosen)
+            self.tabulate()
+            self.choose()
+            if self.chosen == before:
+                break
+            boxings = sum(self._downstream_cost(node, strategy) for node, strategy in self.chosen.items())
+            own = sum(self.candidates[node][s] for node, s in self.chosen.items() if node not in self.fixed)
+            if boxings + own < best[0]:
+                best = boxings + own, boxings, dict(self.chosen)
+        return best[1:]
+
+    def tabulate(self) -> None:
+        for node in self.program:
+            if node in self.fixed:
+                for result, layout in zip(node.results, self.fixed[node].results):
+                    self.tables[result], self.seeds[result] = {layout: 0.0}, [layout]
+                continue
+            natural = self._natural_strategies(node)
+            if not natural:
+                continue
+            self._consider(node, natural)
+            costs = self._upstream_costs(node)
+            least = min(costs.values())
+            for index, result in enumerate(node.results):
+                table = self.tables[result] = {}
+                for strategy in sorted(costs, key=costs.__getitem__):
+                    table.setdefault(strategy.results[index], costs[strategy] - least)
+                # Only layouts that keep the user's splits may seed others, lest replication spread.
+                reachable = {strategy.results[index] for strategy in natural}
+                self.seeds[result] = [layout for layout in table if layout in reachable][:MAX_SEEDS]
+
+    def choose(self) -> None:
+        for node in reversed(self.program):
+            if node not in self.candidates:
+                continue
+            for wish in islice(self.wanted[node.results[0]], MAX_SEEDS) if node.results else ():
+                self._consider(node, self._wished_strategies(node, wish))
+            if len(self.candidates[node]) == 1:
+                (best,) = self.candidates[node]
+            else:
+                costs = self._upstream_costs(node)
+                best = min(costs, key=lambda strategy: costs[strategy] + self._downstream_cost(node, strategy))
+            self._commit(node, best)
+
+    def _seeds_of(self, value: Value) -> list[Layout]:
+        """With the layouts that other readers bring it to anyway, where those split it no less."""
+        seeds = self.seeds.get(value, [])
+        shared = [w for w in self.wanted[value] if seeds and w not in seeds and _as_fine(w, seeds[0], value.spec)]
+        return seeds + shared[:1]
+
+    def _natural_strategies(self, node: Node) -> list[Strategy]:
+        seeds = [self._seeds_of(arg) for arg in node.args]
+        if isinstance(node.op, Sink):
+            return [Strategy((seed.without_partial(),), ()) for seed in self.seeds[node.args[0]]]
+        if isinstance(node.op, To):
+            return _soft_boxing(node, seeds[0])
+        if not any(seeds):
+            return []
+        options: list[list[Layout | None]] = [[*each] or [None] for each in seeds]
+        if len(options) <= 3:
+            combinations = list(islice(product(*options), MAX_COMBINATIONS))
+        else:
+            combinations = [tuple(o[min(i, len(o) - 1)] for o in options) for i in range(max(map(len, options)))]
+        self.combinations[node] = combinations
+        specs = node.specs
+        natural = [strategy for given in combinations for strategy in strategies_of(node.op, specs, given)]
+        if not natural:
+            raise LayoutError(f"{node.op.name} has no way to run on {combinations[0]}. Check its rule.", node.source)
+        return natural
+
+    def _wished_strategies(self, node: Node, wish: Layout) -> list[Strategy]:
+        if isinstance(node.op, To):
+            return _soft_boxing(node, [wish])
+        wish, specs = wish.without_partial(), node.specs
+        return [s for given in self.combinations[node][:MAX_SEEDS] for s in strategies_of(node.op, specs, given, wish)]
+
+    def _consider(self, node: Node, strategies: Iterable[Strategy]) -> None:
+        known = self.candidates.setdefault(node, {})
+        for strategy in strategies:
+            if strategy not in known:
+                tie_breaker = _tie_breaker(node, strategy) / self.topology.bandwidth
+                known[strategy] = tie_breaker + self._inner_cost(node, strategy) + self._guard_cost(node, strategy)
+
+    def _guard_cost(self, node: Node, strategy: Strategy) -> float:
+        """The price of undoing the user's splits, by gathering a weight or repeating a product on several ranks."""
+        breaches = self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
+        if node in self.parallel and not self.parallel[node] <= sharers_of(strategy):
+            # Where a product must be repeated or a weight gathered, it is the weight.
+            breaches += 3
+        if not breaches:
+            return 0.0
+        operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
+        return breaches * GUARD_FACTOR * operands / self.topology.network_bandwidth
+
+    def _inner_cost(self, node: Node, strategy: Strategy) -> float:
+        """Of the boxings within an op that expands into several steps, such as cumsum's carries."""
+        if type(node.op).expand is Op.expand:
+            return 0.0
+        steps = Steps([], node)
+        node.op.expand(steps, [arg.at(layout) for arg, layout in zip(node.args, strategy.args)], strategy.results)
+        boxings = [(step.args[0], step.results[0]) for step in steps.nodes if isinstance(step.op, Boxing)]
+        return sum(find_route(old.spec, old.layout, new.layout, self.topology).weight for old, new in boxings)
+
+    def _upstream_costs(self, node: Node) -> dict[Strategy, float]:
+        """For each candidate, the cost of having its arguments ready."""
+        candidates = self.candidates[node]
+        if len(candidates) == 1:
+            return candidates
+        current = self.chosen.get(node)
+        own = dict.fromkeys(zip(node.args, current.args) if current else ())
+        prices: dict[tuple[Value, Layout], float] = {}
+        for arg in dict.fromkeys(node.args):
+            if arg not in self.tables:
+                continue
+            others = tuple([w for w, count in self.wanted[arg].items() if count > ((arg, w) in own)])
+            without = self._least_cost(arg, others)
+            sharers = max(self.undecided[arg], 1)
+            for layout in {s.args[i]: None for s in candidates for i, each in enumerate(node.args) if each is arg}:
+                if layout not in others:
+                    prices[arg, layout] = (self._least_cost(arg, (*others, layout)) - without) / sharers
+        return {
+            strategy: cost + sum([prices.get(need, 0.0) for need in dict.fromkeys(zip(node.args, strategy.args))])
+            for strategy, cost in candidates.items()
+        }
+
+    def _least_cost(self, value: Value, demands: tuple[Layout, ...]) -> float:
+        if not demands:
+            return 0.0
+        table = self.tables[value].items()
+        return min([cost + spread(value.spec, layout, demands, self.topology).weight for layout, cost in table])
+
+    def _downstream_cost(self, node: Node, strategy: Strategy) -> float:
+        made = zip(node.results, strategy.results)
+        return sum([spread(v.spec, layout, tuple(self.wanted[v]), self.topology).weight for v, layout in made])
+
+    def _commit(self, node: Node, strategy: Strategy) -> None:
+        previous = self.chosen.get(node)
+        if previous == strategy:
+            return
+        self.chosen[node] = strategy
+        if previous is None:
+            self.undecided.subtract(set(node.args))
+        for arg, layout in dict.fromkeys(zip(node.args, previous.args if previous else ())):
+            self.wanted[arg][layout] -= 1
+            if not self.wanted[arg][layout]:
+                del self.wanted[arg][layout]
+        for arg, layout in dict.fromkeys(zip(node.args, strategy.args)):
+            self.wanted[arg][layout] += 1
+
+
+def _as_fine(layout: Layout, model: Layout, spec: Spec) -> bool:
+    """Whether `layout` saves all the memory and compute that `model` does."""
+    return (
+        layout.mesh == model.mesh
+        and set(model.split_axes) <= set(layout.split_axes)
+        and largest_shard(layout, spec.shape) <= 1.25 * largest_shard(model, spec.shape)
+    )
+
+
+def _soft_boxing(node: Node, alternatives: Iterable[Layout]) -> list[Strategy]:
+    written = fixed_strategy(node)
+    assert written is not None
+    allowed = [layout for layout in alternatives if _as_fine(layout, written.args[0], node.args[0].spec)]
+    return [written, *(Strategy((layout,), (layout,)) for layout in allowed)]
+
+
+def _tie_breaker(node: Node, strategy: Strategy) -> float:
+    """In bytes."""
+    operands = zip(node.args + node.results, strategy.args + strategy.results)
+    work = sum([largest_shard(layout, value.shape) * value.dtype.itemsize for value, layout in operands])
+    if isinstance(node.op, To):
+        return work * DEVIATION_SHARE * (strategy != fixed_strategy(node))
+    # Picks lose nothing by staying pending, and a sum of them can share a collective with other sums.
+    carries = any(kind != PICK for layout in strategy.args for _, kind in layout.partial)
+    return work * (WORK_SHARE + DEVIATION_SHARE * carries)

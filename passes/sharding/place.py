@@ -1,0 +1,127 @@
+"""Give every value its chosen layout, with an abstract boxing wherever a reader needs another."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from boxing.cost.model import Topology
+from boxing.ir import Node, Op, Program, Strategy, Value
+from boxing.ir.op import result_specs, strategies_of
+from boxing.ir.structure import Boxing, Cause, Sink, To
+from boxing.layouts import Layout
+from boxing.passes.sharding.propagate import Choices
+from boxing.passes.sharding.provenance import Causes
+from boxing.passes.sharding.route_search import find_route, spread
+
+Readers = dict[Value, dict[Layout, list[Node]]]
+
+
+def place(program: Program, choices: Choices, topology: Topology, share: bool = True) -> Program:
+    """With `share`, readers that need a value in one layout use one boxing of it."""
+    strategies, readers = _with_constants(program, choices)
+    placer = _Placer(readers, Causes(program, choices.strategies), topology, share)
+    for node in program:
+        for strategy in strategies[node]:
+            placer.emit(node, strategy)
+        for result in node.results:
+            if result in choices.reduced_at_once:
+                placer.reduce_at_once(result, choices.reduced_at_once[result], node)
+    return tuple(placer.nodes)
+
+
+def _with_constants(program: Program, choices: Choices) -> tuple[dict[Node, list[Strategy]], Readers]:
+    """Nodes made of constants alone are repeated in each layout that is wanted, which sends nothing."""
+    strategies: dict[Node, list[Strategy]] = {}
+    readers: Readers = defaultdict(dict)
+    for node in reversed(program):
+        if node in choices.strategies:
+            strategies[node] = [choices.strategies[node]]
+        else:
+            wishes = dict.fromkeys(w.without_partial() for result in node.results for w in readers[result])
+            wishes = {Layout(w.mesh) if Layout(w.mesh) in wishes else w: None for w in wishes}
+            built = [_built_at(node, wish) for wish in wishes or _any_wish(choices)]
+            strategies[node] = list(dict.fromkeys(built))
+        for strategy in strategies[node]:
+            for arg, layout in zip(node.args, strategy.args):
+                readers[arg].setdefault(layout, []).append(node)
+    return strategies, readers
+
+
+def _any_wish(choices: Choices) -> list[Layout]:
+    """For a constant that nothing reads, kept because dead code is."""
+    return [Layout((s.args + s.results)[0].mesh) for s in list(choices.strategies.values())[:1]]
+
+
+def _built_at(node: Node, wish: Layout) -> Strategy:
+    anywhere = (None,) * len(node.args)
+    if len(node.results) == 1:
+        for strategy in strategies_of(node.op, node.specs, anywhere, wish):
+            if strategy.results[0] == wish:
+                return strategy
+    return strategies_of(node.op, node.specs, anywhere, Layout(wish.mesh))[0]
+
+
+class _Placer:
+    def __init__(self, readers: Readers, causes: Causes, topology: Topology, share: bool) -> None:
+        self.readers, self.causes, self.topology, self.share = readers, causes, topology, share
+        self.nodes: list[Node] = []
+        self.made: dict[Value, dict[Layout, Value]] = defaultdict(dict)
+        """A value as its producer makes it."""
+        self.boxed: dict[Value, dict[Layout, Value]] = defaultdict(dict)
+
+    def emit(self, node: Node, strategy: Strategy) -> None:
+        needs = list(zip(node.args, strategy.args))
+        fetched = {need: self._fetch(*need, node) for need in dict.fromkeys(needs)}
+        args = tuple([fetched[need] for need in needs])
+        op = node.op
+        if isinstance(op, Sink) and op.layout is None:
+            op = replace(op, layout=strategy.args[0])
+        results = args if isinstance(op, To) else op.expand(Steps(self.nodes, node), args, strategy.results)
+        if results is None:
+            results = tuple([result.at(layout) for result, layout in zip(node.results, strategy.results)])
+            self.nodes.append(Node(op, args, results, node.source))
+        for result, placed in zip(node.results, results):
+            self.made[result][placed.layout] = placed
+
+    def reduce_at_once(self, value: Value, layout: Layout, producer: Node) -> None:
+        (pending,) = self.made[value].values()
+        self.made[value] = {layout: _box(self.nodes, pending, layout, self.causes.of(value, layout, [producer]))}
+
+    def _fetch(self, value: Value, layout: Layout, reader: Node) -> Value:
+        made, boxed = self.made[value], self.boxed[value]
+        if found := made.get(layout) or boxed.get(layout):
+            return found
+        source = min(made, key=lambda at_hand: find_route(value.spec, at_hand, layout, self.topology).weight)
+        if not self.share:
+            return _box(self.nodes, made[source], layout, self.causes.of(value, layout, [reader]))
+        readers = self.readers[value]
+        parents = spread(value.spec, source, tuple(readers), self.topology).parents
+        parent = self._fetch(value, parents[layout], reader)
+        boxed[layout] = _box(self.nodes, parent, layout, self.causes.of(value, layout, readers[layout][::-1]))
+        return boxed[layout]
+
+
+def _box(nodes: list[Node], value: Value, layout: Layout, cause: Cause) -> Value:
+    if value.layout == layout:
+        return value
+    nodes.append(Node(Boxing(cause), (value,), (value.at(layout),), cause.sources[0]))
+    return nodes[-1].results[0]
+
+
+class Steps:
+    """The `Expander` for one node."""
+
+    def __init__(self, nodes: list[Node], node: Node) -> None:
+        self.nodes, self.node = nodes, node
+
+    def apply(self, op: Op, args: Sequence[Value], layouts: Sequence[Layout]) -> tuple[Value, ...]:
+        specs = result_specs(op, [arg.spec for arg in args])
+        results = tuple(Value(spec, op.name, layout.fit(spec.shape)) for spec, layout in zip(specs, layouts))
+        self.nodes.append(Node(op, tuple(args), results, self.node.source))
+        return results
+
+    def box(self, value: Value, layout: Layout) -> Value:
+        cause = Cause((self.node.source,), f"{self.node.op.name} works across a split dim", asked=False)
+        return _box(self.nodes, value, layout.fit(value.shape), cause)

@@ -1,0 +1,92 @@
+"""Trace each boxing back to the lines that it serves, wherever the passes moved it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir.structure import Assign, Cause, Check, Sink, To
+from boxing.ir.written import rounds_to_half
+from boxing.layouts import Layout
+from boxing.passes.sharding.propagate import arising_axes, fixed_strategy, written_layouts
+
+MAX_CARRIED = 64
+"""Reasons that travel with one value, so that long chains stay linear."""
+
+
+class _Reason(NamedTuple):
+    source: str
+    why: str
+    asked: bool = False
+    is_boxing: bool = False
+
+
+Reasons = tuple[_Reason, ...]
+
+
+def _joined(parts: Iterable[Reasons]) -> Reasons:
+    return tuple(dict.fromkeys(reason for part in parts for reason in part))[:MAX_CARRIED]
+
+
+class Causes:
+    def __init__(self, program: Program, strategies: dict[Node, Strategy]) -> None:
+        self._owed: dict[Value, Reasons] = {}
+        """Boxings put off and reductions left pending, which a later boxing of the value settles."""
+        self._anticipated: dict[Node, Reasons] = {}
+        """Later requests that this node meets early, by running in another layout than as written."""
+        made: dict[Value, Layout] = {}
+        for node in program:
+            if strategy := strategies.get(node):
+                made.update(zip(node.results, strategy.results))
+                if owed := self._owed_after(node, strategy, made):
+                    self._owed.update(dict.fromkeys(node.results, owed))
+        written = written_layouts(program)
+        asks: dict[Value, Reasons] = {}
+        for node in reversed(program):
+            moved = [asks[r] for r in node.results if r in asks and (made.get(r) != written[r] or rounds_to_half(node))]
+            self._anticipated[node] = reasons = _joined([_request(node), *moved])
+            for arg, layout in zip(node.args, strategies[node].args if reasons and node in strategies else ()):
+                if made.get(arg) == layout:
+                    asks[arg] = _joined([asks.get(arg, ()), reasons])
+
+    def _owed_after(self, node: Node, strategy: Strategy, made: dict[Value, Layout]) -> Reasons:
+        if not node.results or not (strategy.results[0].partial or strategy.results[0].splits):
+            return ()
+        parts = [self._owed.get(arg, ()) for arg, layout in zip(node.args, strategy.args) if made.get(arg) == layout]
+        if isinstance(node.op, To) and strategy != fixed_strategy(node):
+            parts.append(_request(node))
+        if arising_axes(strategy):
+            verb = "contracts" if len(node.args) > 1 else "reduces"
+            parts.append((_Reason(node.source, f"{node.op.name} {verb} a split dim"),))
+        return _joined(parts)
+
+    def of(self, value: Value, target: Layout, readers: Sequence[Node]) -> Cause:
+        """Why `value` is brought to `target` for these readers."""
+        requests = [reason for reader in readers for reason in self._anticipated[reader]]
+        owed = self._owed.get(value, ())
+        needs = [_need(reader, value, target) for reader in readers if not isinstance(reader.op, To)]
+        calls = [reason for reason in (*requests, *owed) if reason.is_boxing]
+        arisen = [reason for reason in owed if not reason.asked]
+        reasons = [*calls, *arisen, *requests, *needs]
+        sources = tuple(dict.fromkeys(reason.source for reason in reasons))
+        return Cause(sources, reasons[0].why, any(reason.asked for reason in reasons))
+
+
+def _request(node: Node) -> Reasons:
+    op = node.op
+    if isinstance(op, To):
+        return tuple(
+            _Reason(line, f"{op.asker} asks for {op.layout}", True, True) for line in (node.source, *op.merged)
+        )
+    if isinstance(op, Sink) and op.layout and not isinstance(op, Check):
+        what = "assigning" if isinstance(op, Assign) else "output"
+        return (_Reason(node.source, f"{what} {op.key} needs {op.layout}", True),)
+    return ()
+
+
+def _need(reader: Node, value: Value, target: Layout) -> _Reason:
+    if isinstance(reader.op, Sink):
+        return _Reason(reader.source, f"{reader.op.name} {reader.op.key.strip()} can't keep a pending reduction")
+    verb = "needs" if target.splits or target.partial else "replicates"
+    return _Reason(reader.source, f"{reader.op.name} {verb} {value.label} as {target}")

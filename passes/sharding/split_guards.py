@@ -1,0 +1,54 @@
+"""The splits that layout inference should respect, since they save the user memory or arithmetic."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from boxing.cost.model import is_view
+from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir.structure import Input, To
+from boxing.ir.written import nearest_strategy
+from boxing.layouts import Layout
+from boxing.passes.sharding.propagate import choose_as_written, written_layouts
+
+Sharers = frozenset[int]
+"""The mesh axes along which ranks do different parts of an op's work."""
+
+
+def sharers_of(strategy: Strategy) -> Sharers:
+    return frozenset(axis for layout in strategy.args for axis in layout.split_axes)
+
+
+def parallel_products(program: Program) -> dict[Node, Sharers]:
+    """The ops with arithmetic worth sharing that are shared as written."""
+    written = choose_as_written(program, reduce_at_once=True).strategies
+    products = (node for node in written if len(node.args) > 1 and node.op.flops(*node.specs))
+    return {node: sharers for node in products if (sharers := sharers_of(written[node]))}
+
+
+class SplitWeights(NamedTuple):
+    """The split inputs or variables that one product reads, each with its layout as written."""
+
+    layouts: tuple[tuple[int, Layout], ...]
+    contested: bool
+    """Whether the product needs some argument moved even as written."""
+
+    def gathered_by(self, strategy: Strategy) -> int:
+        return sum(not set(layout.split_axes) <= set(strategy.args[i].split_axes) for i, layout in self.layouts)
+
+
+def split_weights(program: Program) -> dict[Node, SplitWeights]:
+    written = written_layouts(program)
+    resident: set[Value] = set()
+    found = {}
+    for node in program:
+        relays = len(node.args) == 1 and (isinstance(node.op, To) or is_view(node) or node.op.name == "cast")
+        if isinstance(node.op, Input) or (relays and node.args[0] in resident):
+            resident.update(node.results)
+        elif len(node.args) == 2 and not node.op.elementwise and node.op.flops(*node.specs):
+            given = tuple(written[arg] for arg in node.args)
+            layouts = tuple((i, g) for i, g in enumerate(given) if g and g.splits and node.args[i] in resident)
+            if layouts and (strategy := nearest_strategy(node.op, node.specs, given)):
+                moved = any(g and g.splits and g.splits != need.splits for g, need in zip(given, strategy.args))
+                found[node] = SplitWeights(layouts, contested=moved)
+    return found

@@ -1,0 +1,178 @@
+"""From a value that the user gives for an input or a variable, to the shards of this process's ranks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import ArgumentError, DTypeError, LayoutError, ShapeError, UnknownNameError
+from boxing.ir import Array as NDArray
+from boxing.ir import DType
+from boxing.ir.spec import BFLOAT16, as_dtype
+from boxing.layouts import Layout, box_shape, box_slices
+from boxing.runtime.arrays.array import Array, Form
+from boxing.runtime.execution.bound_plan import Shards
+from boxing.runtime.execution.memory import as_bytes
+from boxing.runtime.job.deferred import DeferredArray
+from boxing.runtime.job.team import Team
+from boxing.runtime.job.world import name_ranks, same_ranks
+from boxing.schedule.local import identity
+
+_PYTHON_VALUES = (bool, int, float, complex, list, tuple)
+
+
+class Port:
+    """An input or a variable, with the memory of its shards in this process."""
+
+    def __init__(self, kind: str, name: str, form: Form, views: Shards) -> None:
+        self.form, self.views = form, views
+        self.layout = form.fitted
+        self.title = f'{kind} "{name}"'
+        self._what = self.title if form.comm is None else f"{self.title} on rank {form.rank}"
+        self.indices: dict[int, Any] = {
+            rank: (*box_slices(self.layout.box(form.shape, rank) or ()), ...) for rank in views
+        }
+
+    def shards_of(self, value: Any) -> Shards:
+        """The parts of `value` that go into `views`. It checks the value, and copies and changes nothing."""
+        if isinstance(value, DeferredArray) and self.form.comm is None:
+            value = value._simulated
+        if isinstance(value, Array):
+            return self._from_array(value)
+        if value is None and not self.views:
+            return {}
+        if self.layout.partial:
+            raise LayoutError(
+                f"{self._what} is {self.layout}, so a bare array could be the value or this rank's addend. "
+                "Pass bx.from_local(addend, layout) or bx.from_shards(...)."
+            )
+        whole = self._typed(value) if type(value) in _PYTHON_VALUES else _plain_array(value, self._what)
+        if whole.shape != self.form.shape:
+            is_shard = any(whole.shape == view.shape for view in self.views.values())
+            raise ShapeError(
+                f"{self._what} must be {self.form.shape}, but is {whole.shape}. "
+                + (
+                    "For this rank's shard, pass bx.from_local(shard, layout, shape)."
+                    if is_shard
+                    else "Pass the whole tensor."
+                )
+            )
+        self._check_dtype(whole.dtype)
+        return {rank: whole[index] for rank, index in self.indices.items()}
+
+    def write(self, shards: Shards) -> None:
+        for rank, view in self.views.items():
+            view[...] = shards[rank]
+
+    def snapshot(self) -> Shards:
+        return {rank: view.copy() for rank, view in self.views.items()}
+
+    def _from_array(self, array: Array) -> Shards:
+        if not self.views:
+            return {}
+        given, form = array._form, self.form
+        if given[:4] == form[:4] and array._shards.keys() == self.views.keys():
+            return array._shards
+        if given.shape != form.shape:
+            raise ShapeError(f"{self._what} must be {form.shape}, but is {given.shape}. Pass an array of that shape.")
+        if given.layout is not form.layout and given.fitted != self.layout:
+            raise LayoutError(
+                f"{self._what} must lie as {self.layout!r}, but lies as {given.fitted!r}. "
+                "Move it with bx.reshard(array, layout), or declare it with the array's .layout."
+            )
+        if given.comm is None or same_ranks(given.comm, form.comm):
+            shards = {rank: array._shard(rank) for rank in self.views}
+        else:
+            shards = {rank: self._offered(given.offered or {}, rank) for rank in self.views}
+        for shard in shards.values():
+            self._check_dtype(shard.dtype)
+        return shards
+
+    def _offered(self, offered: Mapping[int | None, NDArray], rank: int) -> NDArray:
+        shard = offered.get(rank, offered.get(None) if len(self.views) == 1 else None)
+        if shard is None or shard.shape != box_shape(self.layout.box(self.form.shape, rank) or ()):
+            raise ArgumentError(
+                f"{self._what} needs the shard of rank {rank}, but the array lies on another communicator. "
+                "Make it with the plan's comm=, or for a simulation pass its .numpy()."
+            )
+        return shard
+
+    def _check_dtype(self, dtype: DType) -> None:
+        expected = self.form.dtype
+        if dtype != expected and (dtype.isnative or dtype.newbyteorder() != expected):
+            raise DTypeError(f'{self._what} must be {expected}, but is {dtype}. Convert it with .astype("{expected}").')
+
+    def _typed(self, value: Any) -> NDArray:
+        """Python's numbers have no width, so they take the declared dtype if they are of its kind and fit."""
+        dtype, natural = self.form.dtype, _plain_array(value, self._what)
+        kinds, kind = "biufc", "f" if dtype == BFLOAT16 else dtype.kind.replace("i", "u")
+        if natural.size and natural.dtype.kind not in kinds[: kinds.index(kind) + 1]:
+            self._check_dtype(natural.dtype)
+        try:
+            return np.array(value, dtype)
+        except OverflowError as error:
+            raise DTypeError(f"{self._what} doesn't fit its dtype: {error}. Declare a wider one.") from None
+
+
+def _plain_array(value: Any, what: str) -> NDArray:
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError(f"{what} is a masked array, whose mask would be lost. Pass its .filled(value).")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"{what} is not an array: {error}") from None
+    if array.dtype == object and not array.ndim:
+        raise DTypeError(f"{what} is {'None' if value is None else f'a {type(value).__name__}'}. Pass a NumPy array.")
+    return array
+
+
+def as_ndarray(value: Any, what: str) -> NDArray:
+    """With a dtype that tensors can have. It is a copy only if the byte order was foreign."""
+    array = _plain_array(value, what)
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def addend_of(part: NDArray, layout: Layout, rank: int) -> NDArray:
+    """What `rank` holds of a known value. Of a sum or product the first has the value, and the rest the identity."""
+    for axis, reduction in layout.partial:
+        if reduction in ("sum", "prod") and layout.mesh.index_along([axis], layout.mesh.positions[rank]):
+            return np.full(part.shape, identity(reduction, part.dtype), part.dtype)
+    return part
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> UnknownNameError:
+    names = list(known)
+    shown = ", ".join(f'"{other}"' for other in get_close_matches(str(name), names) or names[:12])
+    return UnknownNameError(
+        f'the plan has no {kind} "{name}". ' + (f"Did you mean {shown}?" if names else "It has none.")
+    )
+
+
+def check_replicas(port: Port, shards: Shards, team: Team) -> None:
+    """Collective if the layout has replicas: raise on every rank unless they hold the same bits."""
+    layout, mesh = port.layout, port.layout.mesh
+    if not layout.replica_axes:
+        return
+    mine = {rank: _digest(shard, port.form.dtype) for rank, shard in shards.items()}
+    digests = {
+        rank: digest
+        for found in team.allgather(f"comparing the copies of {port.title}", mine, port.form.timeout)
+        for rank, digest in found.items()
+    }
+    for first, *others in mesh.groups(layout.replica_axes):
+        if differing := [rank for rank in others if digests[rank] != digests[first]]:
+            axes = ", ".join(mesh.names[axis] for axis in layout.replica_axes)
+            raise ArgumentError(
+                f"{port.title} is B along {axes}, but its value on {name_ranks(differing)} differs from that on rank "
+                f"{first}. Give every rank the same value: use one seed, or bx.from_root."
+            )
+
+
+def _digest(shard: NDArray, dtype: DType) -> bytes:
+    dense = np.asarray(shard, dtype, order="C")
+    # The padding bytes of long doubles are arbitrary.
+    return hashlib.sha256(as_bytes(dense.astype(str) if dtype.char in "gG" else dense).data).digest()

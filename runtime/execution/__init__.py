@@ -1,0 +1,1 @@
+"""Binding a rank's steps to memory, and running them."""

@@ -1,0 +1,332 @@
+"""A loaded plan: the loop with no copies, and the safe call around it."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from boxing.cost.model import Topology
+from boxing.errors import ArgumentError, RunError, UnknownNameError
+from boxing.ir import Array as NDArray
+from boxing.ir import DType, Program, Shape
+from boxing.ir.structure import Check, Input, Output
+from boxing.runtime.arrays.array import Array, Form
+from boxing.runtime.arrays.ports import Port, check_replicas, unknown_name
+from boxing.runtime.arrays.ragged_port import PacketPort
+from boxing.runtime.arrays.results import Result
+from boxing.runtime.arrays.variables import Variables, unset_error
+from boxing.runtime.execution.binding import Thunk, name_origin
+from boxing.runtime.execution.bound_plan import Machine, Shards
+from boxing.runtime.execution.memory import read_only
+from boxing.runtime.execution.profile import Profile, measure
+from boxing.runtime.job.team import FORKED, Team
+
+_CLOSED = "this executable is closed. Load the plan again."
+
+_PlainInput = tuple[str, Shape, DType, Any, NDArray]
+"""An input's name, shape and dtype, the shortest index of this rank's part, and its memory."""
+
+
+class Views(dict[str, Any]):
+    """`exe.inputs` or `exe.outputs`: this rank's views by name, with None outside a tensor's mesh."""
+
+    __slots__ = ("_closed", "_kind", "_ragged")
+
+    def __init__(self, kind: str, views: Mapping[str, NDArray | None]) -> None:
+        super().__init__(views)
+        self._kind, self._closed, self._ragged = kind, False, set[str]()
+
+    def __missing__(self, name: str) -> NoReturn:
+        if name in self._ragged:
+            raise UnknownNameError(f'input "{name}" is ragged, so it has no view. Set it with exe.bind, then run().')
+        raise RunError(_CLOSED) if self._closed else unknown_name(self._kind, name, self)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        # `exe.inputs[name] += 1` ends by storing the view itself.
+        if value is not self[name]:
+            remedy = f'Write into the view: exe.inputs["{name}"][...] = shard.' if self._kind == "input" else ""
+            raise RunError(f'the view of {self._kind} "{name}" can\'t be replaced. {remedy}'.rstrip())
+
+    def _close(self) -> None:
+        self.clear()
+        self._closed = True
+
+
+class Executable:
+    """Call it with inputs by name; or write `inputs`, call `run()` and read `outputs`."""
+
+    def __init__(
+        self,
+        program: Program,
+        machine: Machine,
+        variables: Variables,
+        form_of: Callable[..., Form],
+        rank: int,
+        team: Team,
+        debug: bool,
+        topology: Topology | None = None,
+    ) -> None:
+        self._program, self._topology = program, topology or Topology()
+        self.variables = variables
+        self.transport = machine.transport
+        self._machine, self._series, self._calls = machine, machine.series, machine.calls
+        self._team, self._debug, self._rank = team, debug, rank
+        self._lock = variables._guard.lock
+        self._forms: dict[str, list[Form]] = {}
+        """Of the input and the output that have each name."""
+        self._ports: dict[str, Port] = {}
+        self._donated: set[str] = set()
+        self._results: list[tuple[str, Callable[[], Array]]] = []
+        self._verdicts: list[tuple[Callable[[NDArray], None], NDArray]] = []
+        outputs = {}
+        for node in program:
+            op = node.op
+            if type(op) is Input and op.packer:
+                views = machine.inputs.get(op.key, {})
+                self._ports[op.key] = PacketPort(op.key, form_of(op.spec, op.layout), views, op.packer)
+                self._forms.setdefault(op.key, []).append(form_of(*op.packer.whole))
+            elif type(op) is Input:
+                self._ports[op.key] = Port("input", op.key, form_of(op.spec, op.layout), machine.inputs.get(op.key, {}))
+                self._forms.setdefault(op.key, []).append(self._ports[op.key].form)
+                self._donated.update([op.key] * op.donate)
+            elif isinstance(op, Output):
+                shards = {r: read_only(view) for r, view in machine.outputs.get(op.key, {}).items()}
+                if isinstance(op, Check):
+                    self._verdicts += [(op.verdict, shard) for shard in shards.values()]
+                    continue
+                outputs[op.key] = shards.get(rank)
+                form = form_of(node.args[0].spec, op.layout)._replace(
+                    name=f'output "{op.key}" of plan {self._series.key}'
+                )
+                self._forms.setdefault(op.key, []).append(form)
+                self._results.append((op.key, Result(form, shards, self._series).take))
+        dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
+        self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
+        self.inputs._ragged = self._ports.keys() - dense
+        self.outputs = Views("output", outputs)
+        self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
+        self._bound: dict[str, Shards | None] = {}
+        """A bound value is saved only while its input's memory may hold something else."""
+        self._failure: str | None = None
+        self._ready = False
+        self._plain: list[_PlainInput] | None = None
+        """Set while a call that gives every input as a whole array needs no other checks."""
+        self._release = weakref.finalize(self, machine.release)
+        self._release.atexit = False
+        if team.size > 1:
+            _on_several_ranks.add(self)
+
+    def slices(self, name: str) -> tuple[slice, ...] | None:
+        """This rank's part of an input or output, under the executable's communicator. None outside its mesh."""
+        if name not in self._forms:
+            raise unknown_name("input or output", name, self._forms)
+        first, *others = (form.layout.slices(form.shape, self._rank) for form in self._forms[name])
+        if any(other != first for other in others):
+            raise ArgumentError(f'"{name}" names an input and an output that lie differently. Rename one of them.')
+        return first
+
+    def run(self) -> None:
+        """One run on what `inputs` and the variables now hold."""
+        # `with` on the guard would cost two Python calls in each run.
+        if not self._lock.acquire(False):
+            self._refuse_thread()
+        try:
+            self._run()
+        finally:
+            self._lock.release()
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+        """Copy the inputs in, run, and copy the outputs out."""
+        if not self._lock.acquire(False):
+            self._refuse_thread()
+        try:
+            return self._call(inputs)
+        finally:
+            self._lock.release()
+
+    def _run(self) -> None:
+        if not self._ready:
+            self._prepare()
+        self._series.count += 1
+        call = None
+        try:
+            for call in self._calls:
+                call()
+        except BaseException as error:
+            self._poison(error, call)
+            raise
+        if self._failure is not None:
+            raise RunError(self._failure)
+        if self._verdicts:
+            for verdict, shard in self._verdicts:
+                verdict(shard)
+
+    def _call(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        plain = self._plain
+        if plain is None or len(inputs) != len(plain):
+            self._feed(inputs)
+        else:
+            # The same as _feed, for the commonest arguments and in a third of the time.
+            for name, shape, dtype, _, _ in plain:
+                value = inputs.get(name)
+                if (
+                    type(value) is not np.ndarray
+                    or value.shape != shape
+                    or value.dtype is not dtype
+                    or (value.base is not None and id(value.base) in self._arenas)
+                ):
+                    self._feed(inputs)
+                    break
+            else:
+                for name, _, _, index, view in plain:
+                    view[...] = inputs[name] if index is None else inputs[name][index]
+        self._run()
+        results = {}
+        for name, take in self._results:
+            results[name] = take()
+        return results
+
+    def bind(self, /, **inputs: Any) -> Self:
+        """Set inputs once, for the calls that leave them out."""
+        self._require_usable()
+        with self.variables._guard:
+            self._plain = None
+            for name, shards in self._checked(inputs).items():
+                self._ports[name].write(shards)
+                self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
+        return self
+
+    def profile(self, /, runs: int = 5, **inputs: Any) -> Profile:
+        """Collective: time each step of some real runs, on these inputs or else on what `inputs` holds."""
+        self._require_runnable()
+
+        def run(calls: list[Thunk]) -> None:
+            plain, self._calls = self._calls, calls
+            try:
+                if inputs:
+                    self(**inputs)
+                else:
+                    self.run()
+            finally:
+                self._calls = plain
+
+        with self.variables._guard:
+            return measure(self._program, self._topology, self._machine, self._team, runs, run)
+
+    def close(self) -> None:
+        """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
+        self._failure, self._ready, self._plain = _CLOSED, False, None
+        self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
+        self._machine = Machine(self.transport, self._series, [])
+        for part in self.inputs, self.outputs, self.variables:
+            part._close()
+        self._release()
+        self._team.collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        if self._failure is _CLOSED:
+            return "Executable(closed)"
+        return f"Executable(({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}), on {self.transport})"
+
+    def _feed(self, inputs: Mapping[str, Any]) -> None:
+        if not self._ready:
+            self._require_runnable()
+        given = self._checked(inputs)
+        if missing := [n for n, port in self._ports.items() if n not in given and n not in self._bound and port.views]:
+            listed = ", ".join(f'"{name}"' for name in missing)
+            raise UnknownNameError(f"no value was given for input {listed}. Pass it by name, or set it with exe.bind.")
+        for name, saved in self._bound.items():
+            if name in given and saved is None:
+                self._bound[name] = self._ports[name].snapshot()
+            elif name not in given and saved is not None:
+                given[name] = saved
+                self._bound[name] = saved if name in self._donated else None
+        for name, shards in given.items():
+            self._ports[name].write(shards)
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Shards]:
+        given = {}
+        for name, value in inputs.items():
+            if name in self.variables:
+                raise UnknownNameError(f'"{name}" is a variable, not an input. Set exe.variables["{name}"].')
+            if name not in self._ports:
+                raise unknown_name("input", name, self._ports)
+            shards = self._ports[name].shards_of(value)
+            # Writing one input could change a value that lies in our own memory before it is read.
+            given[name] = {r: shard.copy() if id(shard.base) in self._arenas else shard for r, shard in shards.items()}
+        return given
+
+    def _refuse_thread(self) -> NoReturn:
+        if self._team.size > 1:
+            self._disable(
+                "two threads used this executable at once, so the ranks may have paired the runs of different "
+                "threads. Load the plan again, and use it from one thread at a time."
+            )
+        raise RunError(self.variables._guard.refusal)
+
+    def _disable(self, reason: str) -> None:
+        self._failure, self._ready, self._plain = self._failure or reason, False, None
+
+    def _require_usable(self) -> None:
+        if self._failure is not None:
+            raise RunError(self._failure)
+
+    def _require_runnable(self) -> None:
+        self._require_usable()
+        if unset := self.variables._unset():
+            raise unset_error(unset)
+
+    def _prepare(self) -> None:
+        self._require_runnable()
+        self._ready = not self._debug
+        if self._debug:
+            for port in self._ports.values():
+                check_replicas(port, port.views, self._team)
+        elif not self._bound and all(len(port.views) == 1 and not port.layout.partial for port in self._ports.values()):
+            self._plain = [_plain_input(name, port) for name, port in self._ports.items()]
+
+    def _poison(self, error: BaseException, call: Thunk | None) -> None:
+        self._ready, self._plain = False, None
+        self._failure = (
+            f"run {self._series.count} of this executable failed part-way ({type(error).__name__}), so its memory "
+            "and its variables can't be trusted. Load the plan again, and set the variables anew."
+        )
+        self._series.in_flight = self._machine
+        self._team.abandon(self._series, error)
+        for bound in self._machine.bound:
+            if bound.call is call and not isinstance(error, RunError):
+                error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")
+                break
+
+
+_on_several_ranks: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+
+def _disable_in_child() -> None:
+    for exe in _on_several_ranks:
+        exe._disable(FORKED)
+
+
+os.register_at_fork(after_in_child=_disable_in_child)
+
+
+def _plain_input(name: str, port: Port) -> _PlainInput:
+    ((rank, view),) = port.views.items()
+    slices = list(port.indices[rank][:-1])
+    while slices and slices[-1] == slice(0, port.form.shape[len(slices) - 1]):
+        slices.pop()
+    return name, port.form.shape, port.form.dtype, slices[0] if len(slices) == 1 else tuple(slices) or None, view
+
+
+def _own_view(views: Shards, rank: int) -> NDArray | None:
+    return views[rank].view() if rank in views else None

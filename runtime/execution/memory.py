@@ -1,0 +1,102 @@
+"""Arenas, and the arrays that steps see in them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import resource
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from boxing.errors import LimitError
+from boxing.ir import Array, DType, Shape
+from boxing.runtime.job import cgroups
+from boxing.schedule.steps import Ref, Space
+
+CACHE_LINE = 64
+HOST = "host"
+
+
+def allocate(nbytes: int, fill: int = 0) -> Array:
+    """Aligned bytes. Filling them takes the page faults now, and not in a run."""
+    padded = np.empty(nbytes + CACHE_LINE, np.uint8)
+    padded.fill(fill)
+    start = -padded.ctypes.data % CACHE_LINE
+    return padded[start : start + nbytes]
+
+
+def zeros(shape: Shape, dtype: DType) -> Array:
+    return allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def as_bytes(array: Array) -> Array:
+    """A flat view of a contiguous array."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def shared_limits() -> dict[str, int]:
+    """Bytes that this process shares with others: what the host has available, and each control group's limit."""
+    host = _kernel_figure("/proc/meminfo", "MemAvailable") or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {HOST: host, **cgroups.memory_limits()}
+
+
+def free_address_space() -> int:
+    """What this process may still map under `ulimit -v`."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return max(0, limit - _kernel_figure("/proc/self/status", "VmSize"))
+
+
+def available_bytes() -> int:
+    """What this process can have if it is alone."""
+    return min(free_address_space(), *shared_limits().values())
+
+
+def _kernel_figure(path: str, name: str) -> int:
+    """In bytes, or 0 if the system doesn't give it."""
+    found = re.search(rf"{name}:\s+(\d+) kB", cgroups.text_of(Path(path)))
+    return int(found[1]) * 1024 if found else 0
+
+
+def show_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 5)
+    return f"{count / 1024**power:,.1f} {'KMGTP'[power - 1]}iB" if power else f"{count} bytes"
+
+
+def require_memory(needed: int, available: int, who: str, remedy: str) -> None:
+    if needed > available:
+        raise LimitError(
+            f"{who} needs at least {show_bytes(needed)} of memory, but {show_bytes(available)} is available. {remedy}"
+        )
+
+
+class Memory:
+    """Turns each `Ref` into an array. The arrays keep their spaces alive."""
+
+    def __init__(self, spaces: Mapping[Space, Array]) -> None:
+        self._spaces = spaces
+        self._views: dict[Ref, Array] = {}
+
+    def __getitem__(self, ref: Ref) -> Array:
+        if ref not in self._views:
+            self._views[ref] = self._resolve(ref)
+        return self._views[ref]
+
+    def _resolve(self, ref: Ref) -> Array:
+        shape, strides, offset = ref.view
+        if 0 in shape:
+            return np.empty(shape, ref.dtype)
+        itemsize = ref.dtype.itemsize
+        byte_strides = None if ref.view.is_contiguous else [stride * itemsize for stride in strides]
+        return np.ndarray(shape, ref.dtype, self._spaces[ref.space], ref.base + offset * itemsize, byte_strides)

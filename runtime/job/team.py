@@ -1,0 +1,219 @@
+"""The processes of one communicator, and the collective calls that they make outside runs."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boxing.errors import RunError, short_line, user_line
+from boxing.ir import Array
+from boxing.runtime.execution.bound_plan import Hosts, Series
+from boxing.runtime.execution.memory import as_bytes
+from boxing.runtime.job import blas, process
+from boxing.runtime.job.watchdog import Watch
+from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_ranks
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 600.0
+DATA_TAG, GROUP_TAG, FIRST_PLAN_TAG = 1, 2, 3
+
+FORKED = "this process is a forked child of a rank, and no rank itself. Run plans and gather arrays in its parent."
+
+MAX_MESSAGE_BYTES = 2**30
+"""Longer messages go in parts, as many MPI libraries count in 32 bits."""
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """The parts in which a flat array travels."""
+    step = max(1, MAX_MESSAGE_BYTES // array.itemsize)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+class ThreadGuard:
+    """Refuses a second thread. Making it wait would not do, as each rank might let in a different one first."""
+
+    __slots__ = ("lock", "refusal")
+
+    def __init__(self, refusal: str) -> None:
+        self.lock, self.refusal = threading.RLock(), refusal
+
+    def __enter__(self) -> None:
+        if not self.lock.acquire(False):
+            raise RunError(self.refusal)
+
+    def __exit__(self, *exception: object) -> None:
+        self.lock.release()
+
+
+class Team:
+    """A process that is alone, which needs no MPI."""
+
+    rank, size = 0, 1
+    comm: Comm | None = None
+    """As Arrays name it. It outlives the communicator that the user gave."""
+    timeout = DEFAULT_TIMEOUT
+    cores = 1.0
+    """This rank's share, once `hosts` is known."""
+
+    def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
+        """Every rank's value. All ranks raise unless they give the same `what`, such as "saving a checkpoint"."""
+        return [value]
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keeps other threads out of the team's calls, for an operation that is made of several."""
+        return nullcontext()
+
+    def barrier(self, what: str, timeout: float | None = None) -> None:
+        self.allgather(what, None, timeout)
+
+    @cached_property
+    def hosts(self) -> Hosts:
+        """Collective the first time."""
+        mine = blas.own_allowance()
+        self.cores = blas.share_of_cores(mine, [mine])
+        return ((0,),)
+
+    def abandon(self, series: Series, error: BaseException) -> None:
+        """Record that this rank won't finish the operation that it has begun."""
+        series.broken = f"{type(error).__name__}: {error}"[:500]
+
+    def collect(self) -> None:
+        """Free what closed and dropped plans held."""
+
+
+class MpiTeam(Team):
+    """Works on a private copy of the communicator, and never waits where it can't notice a fault."""
+
+    def __init__(self, comm: Comm, timeout: float) -> None:
+        process.guard_exits()
+        self.rank, self.size, self.timeout = comm.rank, comm.size, timeout
+        self.private, request = comm.Idup()
+        start = time.monotonic()
+        while not request.Test():
+            if (waited := time.monotonic() - start) > timeout:
+                raise RunError(
+                    f"timeout after {timeout:g} s: rank {self.rank} is waiting in its first collective call on this "
+                    "communicator, and some ranks are missing. Make this call on every rank."
+                )
+            time.sleep(min(waited / 100, 0.001))
+        self.private.Set_errhandler(mpi().ERRORS_RETURN)
+        self.comm = mpi().COMM_WORLD if same_ranks(comm, mpi().COMM_WORLD) else self.private
+        self.series = Series(members=range(self.size))
+        self.watch = Watch(self.private, self.series)
+        self.dropped: list[tuple[Series, list[Comm]]] = []
+        self._pid = os.getpid()
+        self._guard = ThreadGuard(
+            "another thread is in a collective call on this communicator. Make such calls from one thread at a time."
+        )
+        process.watches.append(self.watch)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        if os.getpid() != self._pid:
+            raise RunError(FORKED)
+        return self._guard
+
+    def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
+        with self.exclusive():
+            return self._allgather(what, value, timeout)
+
+    def _allgather(self, what: str, value: T, timeout: float | None) -> list[T]:
+        if self.series.broken:
+            raise RunError(f"{what} can't start, as {self.series.name} failed part-way. End the job.")
+        self.series.count += 1
+        self.series.name = f"{what} ({short_line(user_line())})"
+        self.series.timeout = self.timeout if timeout is None else timeout
+        mine = pickle.dumps((what, self.series.name, value))
+        own_length, lengths = np.array([len(mine)]), np.empty(self.size, int)
+        self.finish([self.private.Iallgather(own_length, lengths)], (own_length, lengths))
+        counts, packed = lengths.tolist(), bytearray(int(lengths.sum()))
+        self.finish([self.private.Iallgatherv(mine, [packed, counts, mpi().BYTE])], (mine, packed))
+        entries = [pickle.loads(packed[stop - count : stop]) for count, stop in zip(counts, accumulate(counts))]
+        if any(entry[0] != what for entry in entries):
+            doing = group_ranks([entry[1] for entry in entries])
+            listed = "; ".join(f"{name_ranks(ranks)}: {name}" for name, ranks in doing.items())
+            raise RunError(
+                f"the ranks make different collective calls: {listed}. Make the same calls in one order on all ranks."
+            )
+        return [entry[2] for entry in entries]
+
+    def finish(self, requests: list[Any], buffers: object, peers: Collection[int] | None = None) -> None:
+        """Wait for transfers that belong to the operation that the last `allgather` began."""
+        series, test = self.series, mpi().Request.Testall
+        try:
+            self.watch.wait(lambda: test(requests), series, lambda: (series.name, peers or series.members))
+        except BaseException as error:
+            series.in_flight = requests, buffers
+            self.abandon(series, error)
+            raise
+
+    def broadcast(self, array: Array, root: int) -> None:
+        self.finish([self.private.Ibcast(part, root) for part in chunks(as_bytes(array))], array)
+
+    def send(self, array: Array, peer: int) -> None:
+        self._transfer(self.private.Isend, array, peer)
+
+    def receive(self, array: Array, peer: int) -> None:
+        self._transfer(self.private.Irecv, array, peer)
+
+    def _transfer(self, start: Callable[..., Any], array: Array, peer: int) -> None:
+        self.finish([start(part, peer, DATA_TAG) for part in chunks(as_bytes(array))], array, [peer])
+
+    @cached_property
+    def hosts(self) -> Hosts:
+        # The split has no non-blocking form, so first see that every rank is here.
+        self.barrier("loading a plan")
+        local = self.private.Split_type(mpi().COMM_TYPE_SHARED, self.rank)
+        neighbours = local.allgather((self.rank, mine := blas.own_allowance()))
+        local.Free()
+        self.cores = blas.share_of_cores(mine, [allowance for _, allowance in neighbours])
+        return tuple(map(tuple, group_ranks(self.allgather("loading a plan", neighbours[0][0])).values()))
+
+    def abandon(self, series: Series, error: BaseException) -> None:
+        super().abandon(series, error)
+        self.watch.abandon(series)
+
+    def collect(self) -> None:
+        while self.dropped and not mpi().Is_finalized():
+            series, comms = self.dropped.pop()
+            self.watch.retire(series)
+            if not series.broken:
+                series.in_flight = None
+                for comm in comms:
+                    comm.Free()
+
+
+def group_ranks(values: list[T]) -> dict[T, list[int]]:
+    """The ranks that gave each value."""
+    groups: dict[T, list[int]] = {}
+    for rank, value in enumerate(values):
+        groups.setdefault(value, []).append(rank)
+    return groups
+
+
+ALONE = Team()
+_teams: list[MpiTeam] = []
+
+
+def team_of(comm: Comm | None, timeout: float | None = None) -> Team:
+    """The team of `comm`, or of the job. Collective the first time."""
+    comm = communicator(comm)
+    return ALONE if comm is None else mpi_team(comm, timeout)
+
+
+def mpi_team(comm: Comm, timeout: float | None = None) -> MpiTeam:
+    """Communicators of the same ranks share a team, so their number doesn't matter, nor when they are freed."""
+    for team in _teams:
+        if same_ranks(team.comm, comm):
+            return team
+    _teams.append(MpiTeam(comm, timeout or DEFAULT_TIMEOUT))
+    return _teams[-1]

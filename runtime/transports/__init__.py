@@ -1,0 +1,1 @@
+"""How steps reach other ranks: shared memory, MPI or the simulator."""

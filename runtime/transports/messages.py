@@ -1,0 +1,152 @@
+"""Binds the steps that go through MPI. Every call is non-blocking, so that no wait is beyond our watch."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from time import perf_counter
+from typing import Any
+
+from boxing.errors import LimitError
+from boxing.ir import Node
+from boxing.ir.packets import PACKET
+from boxing.runtime.execution.binding import Thunk, name_origin, nothing
+from boxing.runtime.execution.bound_plan import Series
+from boxing.runtime.execution.memory import Memory, as_bytes
+from boxing.runtime.execution.packets import live_bytes
+from boxing.runtime.job.team import FIRST_PLAN_TAG, GROUP_TAG, MpiTeam
+from boxing.runtime.job.world import Comm, mpi
+from boxing.schedule.steps import Call, Finish, Poll, RankSteps, Receive, Ref, Send
+
+Start = Callable[[], Any]
+"""Starts a transfer and gives its request."""
+
+# About 30 us. A rank that shares its core yields at once instead.
+SPINS = 200
+# One call moves only a piece of a message, so a longer step earns more calls.
+SECONDS_A_POLL, MOST_POLLS = 2e-4, 64
+
+
+class MessageBinder:
+    """Making one is collective. Each plan has its own tag and communicators, so two plans' data can never meet."""
+
+    def __init__(
+        self, team: MpiTeam, series: Series, memory: Memory, mine: RankSteps, groups: tuple[tuple[int, ...], ...]
+    ) -> None:
+        self._team, self._series, self._memory = team, series, memory
+        self._tag = FIRST_PLAN_TAG + series.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
+        # Making a communicator blocks, so first see that every rank is here.
+        team.barrier("loading a plan")
+        self._comms = {group: self._communicator(group) for group in groups if team.rank in group}
+        self.communicators = list(self._comms.values())
+        self._requests: list[Any] = []
+        self._polled = 0.0
+        self._open: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
+        """For each request number, the slot in `_requests` and the peers of each transfer not yet finished."""
+
+    def _communicator(self, ranks: tuple[int, ...]) -> Comm:
+        everyone = self._team.private.Get_group()
+        group = everyone.Incl(ranks)
+        try:
+            return self._team.private.Create_group(group, GROUP_TAG)
+        except mpi().Exception as error:
+            raise LimitError(
+                f"MPI can't make another communicator ({str(error).splitlines()[-1]}). Close plans that are done with."
+            ) from None
+        finally:
+            group.Free()
+            everyone.Free()
+
+    def bind(self, step: Send | Receive | Call | Finish | Poll, origin: Node | None) -> Thunk:
+        if isinstance(step, Finish):
+            return self._finish([entry for number in step.requests for entry in self._open.pop(number, ())], origin)
+        if isinstance(step, Poll):
+            return self._poll([slot for number in step.requests for slot, _ in self._open.get(number, ())])
+        if isinstance(step, Call):
+            return self._start(step.request, self._collective(step), step.group)
+        comm = self._team.private
+        if isinstance(step, Send) and step.source.dtype == PACKET:
+            live = partial(live_bytes, self._memory[step.source])
+            return self._start(step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
+        post, ref = (comm.Isend, step.source) if isinstance(step, Send) else (comm.Irecv, step.target)
+        return self._start(step.request, partial(post, self._buffer(ref), step.peer, self._tag), (step.peer,))
+
+    def _start(self, number: int, start: Start, peers: tuple[int, ...]) -> Thunk:
+        requests, slot = self._requests, len(self._requests)
+        requests.append(None)
+        self._open[number].append((slot, peers))
+
+        def post() -> None:
+            requests[slot] = start()
+
+        return post
+
+    def _poll(self, slots: list[int]) -> Thunk:
+        requests, test = self._requests, mpi().Request.Testall
+
+        def poll() -> None:
+            unfinished = [requests[slot] for slot in slots]
+            for _ in range(min(int((perf_counter() - self._polled) / SECONDS_A_POLL), MOST_POLLS) + 1):
+                if test(unfinished):
+                    break
+            self._polled = perf_counter()
+
+        return poll if slots else nothing
+
+    def _finish(self, entries: list[tuple[int, tuple[int, ...]]], origin: Node | None) -> Thunk:
+        requests, series, wait = self._requests, self._series, self._team.watch.wait
+        slots, spins = [slot for slot, _ in entries], range(SPINS if self._team.cores >= 1 else 1)
+
+        def place() -> tuple[str, set[int]]:
+            awaited = {peer for slot, peers in entries if not requests[slot].Test() for peer in peers}
+            return f"{name_origin(origin)}, in run {series.count} of {series.name}", awaited
+
+        def finish() -> None:
+            for slot in slots:
+                done = requests[slot].Test
+                for _ in spins:
+                    if done():
+                        break
+                else:
+                    wait(done, series, place)
+
+        return finish if slots else nothing
+
+    def _collective(self, call: Call) -> Start:
+        comm, MPI, counts = self._comms[call.group], mpi(), call.receive_counts
+        root = None if call.root is None else call.group.index(call.root)
+        if call.kind == "broadcast":
+            return partial(comm.Ibcast, self._buffer(call.target), root)
+        if call.kind == "all_to_all":
+            # Always the v-form: a rank can't tell from its own counts whether the others' are even.
+            return partial(
+                comm.Ialltoallv, self._parts(call.source, call.send_counts), self._parts(call.target, counts)
+            )
+        if call.kind == "all_gather":
+            source = self._buffer(call.source)
+            if len(set(counts)) == 1:
+                return partial(comm.Iallgather, source, self._buffer(call.target))
+            return partial(comm.Iallgatherv, source, self._parts(call.target, counts))
+        operation = getattr(MPI, str(call.reduction).upper())
+        source = MPI.IN_PLACE if call.source is None else self._buffer(call.source, typed=True)
+        target = self._buffer(call.target, typed=True)
+        if call.kind == "all_reduce":
+            return partial(comm.Iallreduce, source, target, operation)
+        if call.kind == "reduce":
+            return partial(comm.Ireduce, source, target, operation, root)
+        if len(set(counts)) == 1:
+            return partial(comm.Ireduce_scatter_block, source, target, operation)
+        return partial(comm.Ireduce_scatter, source, target, counts, operation)
+
+    def _buffer(self, ref: Ref | None, typed: bool = False) -> list[Any] | None:
+        if ref is None:
+            return None
+        datatype = mpi().Datatype.fromcode(ref.dtype.char) if typed else mpi().BYTE
+        # mpi4py takes its own buffer type fastest.
+        return [mpi().buffer(as_bytes(self._memory[ref])), datatype]
+
+    def _parts(self, ref: Ref | None, counts: tuple[int, ...]) -> list[Any]:
+        assert ref is not None
+        return [mpi().buffer(self._memory[ref]), (counts, tuple(accumulate(counts[:-1], initial=0))), mpi().BYTE]
