@@ -150,4 +150,5 @@ def _schedule(program: Program, economy: Economy, options: Options, stages: Stag
         program = wait_at_once(program)
     if options.runs("fuse_kernels"):
         program = stages["fuse_kernels"] = fuse_kernels(program, options.reproducible)
-    return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"))
+    tiles = options.runs("fuse_kernels") and not options.reproducible
+    return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"), tiles)

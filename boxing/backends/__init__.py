@@ -1,7 +1,34 @@
-"""Several ops as one pass over memory: the fused op, and the two ways of running it."""
+"""The backends' tables, and the choice among them when a plan is loaded."""
 
-from boxing.backends.fused import Fused
-from boxing.backends.stitch import Stitch
-from boxing.backends.update import FusedUpdate
+from __future__ import annotations
 
-__all__ = ["Fused", "FusedUpdate", "Stitch"]
+from collections.abc import Sequence
+
+from boxing.backends.backend import Backend, Kernel
+from boxing.backends.capabilities import Capabilities
+from boxing.backends.llvm import kernels, products
+from boxing.backends.numpy import blocked
+from boxing.backends.regions import FusedKernels
+from boxing.ir import Op
+from boxing.ops.linalg.contraction import Contract
+from boxing.schedule.compiled import Compiled
+from boxing.schedule.fused import Fused, FusedUpdate
+
+__all__ = ["LLVM", "NUMPY", "TILES", "Backend", "choose_backend"]
+
+_blocked = FusedKernels(blocked.blocked_call, blocked.copy_call)
+_compiled = FusedKernels(kernels.loop_call, kernels.copy_call)
+
+NUMPY: dict[type[Op], Kernel] = {Fused: _blocked.fused, FusedUpdate: _blocked.update}
+LLVM: dict[type[Op], Kernel] = {Fused: _compiled.fused, FusedUpdate: _compiled.update}
+TILES: dict[type[Op], Kernel] = {Contract: products.contraction}
+
+
+def choose_backend(compiled: Compiled, everyone: Sequence[Capabilities]) -> Backend:
+    """The fastest backend that all ranks have. Backends round sums differently, so the ranks must choose alike."""
+    common, numpy = Capabilities(*map(all, zip(*everyone))), Backend(NUMPY)
+    if not common.loops:
+        return numpy
+    if common.tiles and compiled.tiles and products.worth_tiling(compiled.program):
+        return Backend(LLVM | TILES, numpy)
+    return Backend(LLVM, numpy)

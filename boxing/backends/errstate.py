@@ -1,15 +1,13 @@
-"""Compiled code reports no floating-point errors, so NumPy runs a kernel while `np.errstate` asks to act on them."""
+"""Compiled code reports no floating-point errors, so NumPy runs a step while `np.errstate` asks to act on them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context
-from functools import cache
 
 import numpy as np
 
-from boxing.backends import capabilities
-from boxing.backends.numpy.blocked import Call
+from boxing.backends.calls import Thunk
 
 _PASSIVE = frozenset(("ignore", "warn"))
 
@@ -25,25 +23,19 @@ def _settings_reader() -> Callable[[object], object]:
 _settings = _settings_reader()
 
 
-def honouring_errstate(bind: Callable[[], Call]) -> Call:
-    """What `bind` gives. The choice comes before the call, as a kernel that works in place can't be repeated."""
-    compiled = bind()
-    if not capabilities.current().loops:
-        return compiled
-
-    @cache
-    def by_numpy() -> Call:
-        with capabilities.common_to([capabilities.Abilities(loops=False, tiles=False)]):
-            return bind()
-
-    passive = object()
+def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
+    """Chooses between the two before each call, as a kernel that works in place can't be repeated."""
+    passive: object = _PASSIVE
+    checked: Thunk | None = None
 
     def call() -> object:
-        nonlocal passive
+        nonlocal passive, checked
         if _settings(None) is not passive:
             if not _PASSIVE.issuperset(np.geterr().values()):
-                return by_numpy()()
+                checked = checked or bind_checked()
+                return checked()
             passive = _settings(None)
-        return compiled()
+        return fast()
 
+    vars(call)["fast"] = fast
     return call

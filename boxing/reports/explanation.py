@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
-from boxing.backends.naming import step_name
 from boxing.errors import BoundsError, short_line
 from boxing.reports.facts import Facts, Member, Transfer
 from boxing.reports.stages import pass_table
@@ -15,6 +14,7 @@ from boxing.reports.summary import common_name, folded, headline, notes
 from boxing.reports.surprises import surprises
 from boxing.reports.timeline import predict
 from boxing.schedule.collective import Pattern
+from boxing.schedule.fused import step_name
 from boxing.wording import counted, duration, numbers, size, table
 
 MOST_MEMBERS = 8

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from boxing.backends.naming import step_name
 from boxing.cost.model import slowest_rank_seconds
 from boxing.errors import short_line
 from boxing.ir import Node, Value
 from boxing.ir.structure import Check, Constant, Input, Sink
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.fused import step_name
 from boxing.wording import counted, printable, size
 
 _DOT_STYLES = {

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from boxing.backends.naming import step_name
 from boxing.cost.model import skew
 from boxing.ir import Node, Value
 from boxing.ir.structure import Input
 from boxing.layouts import Layout
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective
+from boxing.schedule.fused import step_name
 from boxing.wording import size
 
 LARGE_UNASKED = 1 << 20

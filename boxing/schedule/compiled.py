@@ -22,3 +22,5 @@ class Compiled:
     reproducible: bool = False
     in_place: bool = True
     """Whether a result may overwrite an argument that is not needed again."""
+    tiles: bool = False
+    """Whether a backend may run matrix products with its own kernel, whose rounding depends on the hosts."""

@@ -32,7 +32,7 @@ class Ref(NamedTuple):
 
 
 class Compute(NamedTuple):
-    """`op.bind(shard, args, outs)`."""
+    """One op on one shard, which a backend binds to a kernel."""
 
     op: Op
     shard: Shard

@@ -6,9 +6,6 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from boxing.backends import Fused, Stitch
-from boxing.backends.fused import BYTE
-from boxing.backends.recipe import ELEMENT, Recipe, Step
 from boxing.ir import Node, Program, Spec, Value
 from boxing.ir.program import link
 from boxing.ir.structure import Assign, Variable
@@ -19,7 +16,8 @@ from boxing.ops.shape.views import BroadcastTo
 from boxing.passes.fusion.fuse_updates import fuse_updates
 from boxing.passes.fusion.halos import exchange_only_halos
 from boxing.passes.fusion.kernel_groups import Group, find_groups
-from boxing.passes.fusion.tile_products import tile_products
+from boxing.schedule.fused import BYTE, Fused, Stitch
+from boxing.schedule.recipe import ELEMENT, Recipe, Step
 
 BLOCK_BYTES = 1 << 18
 """Of one value in one block. Several must fit the second-level cache."""
@@ -30,11 +28,8 @@ WORTH_ELEMENTS = 1 << 16
 
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
-    """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone.
-
-    It leaves products alone too, since whether tiles are used depends on the hosts.
-    """
-    with_halos = exchange_only_halos(program if reproducible else tile_products(program))
+    """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone."""
+    with_halos = exchange_only_halos(program)
     program = _read_through_broadcasts(with_halos)
     groups = _worthwhile(find_groups(program, with_reductions=not reproducible))
     if not groups:

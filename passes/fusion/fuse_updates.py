@@ -6,15 +6,14 @@ import math
 
 import numpy as np
 
-from boxing.backends import Fused, FusedUpdate
-from boxing.backends.recipe import ELEMENT
-from boxing.backends.update import Corner
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
 from boxing.layouts import Layout
 from boxing.layouts.volumes import spans
 from boxing.ops.indexing.scatter import Update
 from boxing.ops.shape.slicing import Runs, Slice
+from boxing.schedule.fused import Corner, Fused, FusedUpdate
+from boxing.schedule.recipe import ELEMENT
 
 BANDS = 4
 """With fewer than this in a shard, the two that are held back would be most of the copy that is saved."""

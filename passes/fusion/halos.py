@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from boxing.backends import Stitch
 from boxing.cost.model import hops_of
 from boxing.cost.patterns import pattern_of
 from boxing.cost.traffic import shifts_a_little
@@ -15,6 +14,7 @@ from boxing.ir.program import link
 from boxing.layouts import DimSplit, Layout, Pieces
 from boxing.layouts.volumes import largest_shard
 from boxing.schedule.collective import Collective, Hop, Wait
+from boxing.schedule.fused import Stitch
 
 
 def exchange_only_halos(program: Program) -> Program:

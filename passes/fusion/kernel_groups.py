@@ -10,13 +10,13 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from boxing.backends import Stitch
-from boxing.backends.recipe import ELEMENT, ROW, TOTAL
 from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Shape, Value
 from boxing.ir.structure import Constant, Input
 from boxing.layouts import Layout
 from boxing.ops.reductions.reduce import Reduce
+from boxing.schedule.fused import Stitch
+from boxing.schedule.recipe import ELEMENT, ROW, TOTAL
 
 MAX_STEPS = 48
 MAX_ROW = 1 << 17

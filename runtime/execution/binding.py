@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxing.backends.backend import Backend
 from boxing.errors import short_line
 from boxing.ir import Array, DType, Node
 from boxing.ir.packets import PACKET
@@ -88,8 +89,8 @@ def _blocks(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
 class LocalBinder:
     """Binds `Compute`, `Copy` and `Reduce` steps that never run at the same time, so they can share scratch."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, backend: Backend) -> None:
+        self._memory, self._backend = memory, backend
         self._scratch: dict[int, Array] = {}
 
     def bind(self, step: Compute | Copy | Reduce) -> Thunk:
@@ -101,7 +102,7 @@ class LocalBinder:
         outs = [memory[ref] for ref in step.outs]
         if not any(out.size for out in outs):
             return nothing
-        return step.op.bind(step.shard, [memory[ref] for ref in step.args], outs)
+        return self._backend.bind(step.op, step.shard, [memory[ref] for ref in step.args], outs)
 
     def _bind_reduce(self, step: Reduce, sources: list[Array], target: Array) -> Thunk:
         if not target.size:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+from boxing.backends import capabilities, choose_backend
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, LimitError, RunError
 from boxing.ir import Literal, Program, Spec
@@ -154,7 +155,7 @@ class _Loader:
         alone = [(rank,) for rank in set(members).difference(*grouped)]
         lowered = self._request.lower(compiled, tuple(sorted(filter(None, grouped + alone))), None)
         require_memory(sum(lowered.sizes.values()), available_bytes(), "simulating this plan", _SIMULATE_LESS)
-        return simulated_machine(lowered, spaces, transport)
+        return simulated_machine(lowered, spaces, transport, choose_backend(compiled, [capabilities.of_this_process()]))
 
     def _form_of(self, spec: Spec, layout: Layout) -> Form:
         return Form(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.backends.naming import step_name
 from boxing.cost.model import Topology, slowest_rank_seconds
 from boxing.errors import ArgumentError, RunError, short_line
 from boxing.files import write_text
@@ -20,6 +19,7 @@ from boxing.runtime.execution.binding import Bound, Thunk
 from boxing.runtime.execution.bound_plan import Machine, ranks_of
 from boxing.runtime.job.team import Team
 from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.fused import step_name
 from boxing.schedule.steps import Await, Finish
 from boxing.wording import Text, counted, duration, table
 

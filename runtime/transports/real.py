@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from boxing.backends import capabilities
+from boxing.backends import Backend, capabilities, choose_backend
 from boxing.errors import LimitError, short_line, user_line, warn
 from boxing.ir import Array
 from boxing.runtime.execution.binding import Bound, LocalBinder, in_turn, nothing
@@ -74,8 +74,8 @@ def real_machine(
     machine = Machine(used, series, [])
     machine.restore_threads = blas.limit_threads(team.cores)
     try:
-        with capabilities.common_to(team.allgather("loading a plan", capabilities.of_this_process())):
-            _bind(machine, lowered, Memory({**spaces, **variables}), segment, team)
+        backend = choose_backend(compiled, team.allgather("loading a plan", capabilities.of_this_process()))
+        _bind(machine, lowered, Memory({**spaces, **variables}), backend, segment, team)
         # Peers may read the constants that this rank has just written.
         team.barrier("loading a plan")
     except BaseException:
@@ -95,8 +95,10 @@ def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> No
         warn(f'{problem}, so it uses MPI, which is slower. {remedy} transport="mpi".')
 
 
-def _bind(machine: Machine, lowered: Lowered, memory: Memory, segment: shared.Segment | None, team: Team) -> None:
-    mine, local = lowered.ranks.get(team.rank, RankSteps()), LocalBinder(memory)
+def _bind(
+    machine: Machine, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
+) -> None:
+    mine, local = lowered.ranks.get(team.rank, RankSteps()), LocalBinder(memory, backend)
     messages = signals = None
     if isinstance(team, MpiTeam):
         machine.series.key = team.series.count

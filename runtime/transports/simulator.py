@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from boxing.backends import Backend
 from boxing.errors import VerificationError
 from boxing.ir import Array
 from boxing.ir.packets import PACKET
@@ -48,9 +49,11 @@ class _Transfer:
     done: bool = False
 
 
-def simulated_machine(lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated) -> Machine:
+def simulated_machine(
+    lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated, backend: Backend
+) -> Machine:
     memory = Memory({**{space: allocate(size, JUNK) for space, size in lowered.sizes.items()}, **variables})
-    binder = LocalBinder(memory)
+    binder = LocalBinder(memory, backend)
     machine = Machine("simulate", Series(), [_Simulation(lowered, memory, binder, settings).run])
     for rank, steps in lowered.ranks.items():
         for ref in steps.inputs.values():

@@ -3,10 +3,10 @@
 import numpy as np
 
 import boxing as bx
-from boxing.backends import Fused, FusedUpdate
 from boxing.backends.llvm import loops
 from boxing.cost import traffic
 from boxing.passes.fusion import fuse_kernels, fuse_updates
+from boxing.schedule.fused import Fused, FusedUpdate
 
 
 def fuse_everything(assign=setattr):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, finfo
 
-from boxing.backends import fused
+from boxing.backends.numpy import blocked
 from tests.backends.support import checked, kernels_of, noise
 
 pytest.importorskip("llvmlite")
@@ -17,7 +17,7 @@ COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 
 @pytest.fixture(autouse=True)
 def only_compiled(monkeypatch):
-    monkeypatch.setattr(fused, "blocked_call", lambda *_: pytest.fail("the kernel was not compiled"))
+    monkeypatch.setattr(blocked, "blocked_call", lambda *_: pytest.fail("the kernel was not compiled"))
 
 
 def awkward(dtype):

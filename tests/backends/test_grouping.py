@@ -8,10 +8,10 @@ import pytest
 
 import boxing as bx
 from boxing import S
-from boxing.backends import Fused
 from boxing.ir.program import format_program
 from boxing.passes.fusion.kernel_groups import MAX_STEPS
 from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.fused import Fused
 from tests.backends.support import checked, kernels_of, noise, planned, program_of, softmax
 from tests.backends.test_executors import adam
 from tests.passes.random_programs import random_case

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 import boxing as bx
 from boxing import B, S
 from boxing.backends import capabilities
-from boxing.backends.capabilities import Abilities
+from boxing.backends.capabilities import Capabilities
 from boxing.backends.llvm import products
-from boxing.backends.llvm.products import TiledContract, tiled_call
-from tests.backends.support import assert_same, checked, planned, program_of, whole_numbers
+from boxing.backends.llvm.products import tiled_call
+from tests.backends.support import assert_same, checked, planned, whole_numbers
 
 pytest.importorskip("llvmlite")
 
@@ -32,8 +32,8 @@ def tiled_shapes(monkeypatch):
     """Tiles are right on any processor, though quick only on some."""
     shapes = []
     monkeypatch.setattr(products, "tiled_call", lambda *xs: shapes.append(xs[2].shape) or tiled_call(*xs))
-    with capabilities.common_to([Abilities(True, True)]):
-        yield shapes
+    monkeypatch.setattr(capabilities, "of_this_process", lambda: Capabilities(True, True))
+    return shapes
 
 
 def inside_nans(rng, values):
@@ -143,14 +143,14 @@ def test_a_plan_with_much_arithmetic_uses_tiles_on_every_kind_of_shard(tiled_sha
         (512, "float32", {"disable": "fuse_kernels"}),
     ],
 )
-def test_small_integer_and_reproducible_products_are_left_to_numpy(length, dtype, options):
-    plan = planned(lambda x: [x @ x], [np.ones((length, length), dtype)], **options)
-    assert not any(isinstance(node.op, TiledContract) for node in program_of(plan))
+def test_small_integer_and_reproducible_products_are_left_to_numpy(tiled_shapes, length, dtype, options):
+    planned(lambda x: [x @ x], [np.ones((length, length), dtype)], **options).load(transport="simulate")
+    assert tiled_shapes == []
 
 
 def test_a_blas_with_several_threads_keeps_the_products():
     with threadpool_limits(2):
-        assert capabilities.of_this_process() == Abilities(loops=True, tiles=False)
+        assert capabilities.of_this_process() == Capabilities(loops=True, tiles=False)
 
 
 @pytest.mark.parametrize("llvmlite", ["None", "importlib.import_module('llvmlite'); llvmlite.__version__ = '0.44.0'"])

@@ -5,7 +5,7 @@ import pytest
 
 import boxing as bx
 from boxing import B, S
-from boxing.backends import FusedUpdate, Stitch
+from boxing.schedule.fused import FusedUpdate, Stitch
 from tests.backends.support import assert_same, checked, heat, kernels_of, noise, planned, program_of
 
 LAYOUTS = [

@@ -190,7 +190,7 @@ def test_a_kernel_that_one_rank_lacks_is_used_by_none(transport):
     g = bx.Graph()
     x = g.input("x", (512, 512), "float32", MESH.layout(B))
     g.output("y", np.tanh(x @ x / 100).sum(1), MESH.layout(B))
-    own = capabilities.Abilities(False, False) if RANK == 1 else capabilities.of_this_process()
+    own = capabilities.Capabilities(False, False) if RANK == 1 else capabilities.of_this_process()
     with mock.patch.object(capabilities, "of_this_process", lambda: own):
         exe = bx.compile(g).load(transport=transport)
     y = exe(x=np.random.default_rng(0).random((512, 512), "float32") - 0.4)["y"].local

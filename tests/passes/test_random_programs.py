@@ -4,11 +4,11 @@ from collections import Counter
 import pytest
 
 import boxing as bx
-from boxing.backends import Stitch
 from boxing.cost.model import Topology, communication_seconds
 from boxing.passes.fusion.halos import exchange_only_halos
 from boxing.passes.options import PASSES
 from boxing.schedule.collective import Collective
+from boxing.schedule.fused import Stitch
 from tests.passes.random_programs import exact_case, random_case
 
 SEEDS = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 40))

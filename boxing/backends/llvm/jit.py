@@ -7,9 +7,7 @@ import importlib.util
 import re
 import threading
 from collections.abc import Callable
-from functools import cache, partial
-
-from boxing.ir import Array
+from functools import cache
 
 OLDEST_LLVMLITE = 0, 45
 _compiling = threading.Lock()
@@ -63,17 +61,14 @@ def address_of(text: str) -> int:
         return _compiler().address_of(text)
 
 
+@cache
 def function_of(text: str, count: int, may_raise: bool = False) -> Callable[..., object]:
     """A function of `count` addresses. One that may raise keeps the GIL, as only then does ctypes look for an error."""
     prototype = ctypes.PYFUNCTYPE if may_raise else ctypes.CFUNCTYPE
     return prototype(None, *[ctypes.c_void_p] * count)(address_of(text))
 
 
-def bound(text: str, addresses: list[int], owners: list[Array], may_raise: bool) -> Callable[[], object] | None:
-    """The function on a table of addresses, which keeps `owners` alive. None if this processor can't run it."""
+def can_run(text: str) -> bool:
+    """Whether this processor has the instructions for it."""
     with _compiling:
-        if "x half>" in text and not _compiler().has_halves:
-            return None
-    call = partial(function_of(text, 1, may_raise), (ctypes.c_void_p * len(addresses))(*addresses))
-    call.__dict__["owners"] = owners
-    return call
+        return "x half>" not in text or bool(_compiler().has_halves)

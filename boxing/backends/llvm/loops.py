@@ -15,10 +15,11 @@ import numpy as np
 from boxing.backends.llvm.builder import Function, Run
 from boxing.backends.llvm.select_ops import Delegated, Fold, Inline, Operand, Translation
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES, Vector, vector_type
-from boxing.backends.recipe import ROW, TOTAL, Recipe
+from boxing.backends.views import View
 from boxing.ir import DType
 from boxing.ir.spec import FLOAT32
 from boxing.ops.reductions.reduce import identity
+from boxing.schedule.recipe import ROW, TOTAL, Recipe
 
 TILE = 256
 """Elements for one call of a NumPy loop, and for one partial sum."""
@@ -36,7 +37,7 @@ class Nest:
         """`strides` has the operands and results, in bytes along each of `lengths`. The last is the row."""
         self.recipe, self.steps, self.lengths, self.strides = recipe, steps, lengths, strides
         self.code = Function()
-        self.extras: list[int] = []
+        self.extras: list[View | int] = []
         self.runs: dict[int, Run] = {}
         self.sums = {
             number: self.code.variable(vector_type(self._sum_dtype(number)))
@@ -130,7 +131,7 @@ class Nest:
         code, step = self.code, self.steps[number]
         assert isinstance(step, Delegated)
         operands = [
-            runs[each] if isinstance(each, int) else Run(self._extra(each.ctypes.data), 0, each.dtype)
+            runs[each] if isinstance(each, int) else Run(self._extra(View.of(each)), 0, each.dtype)
             for each in [*step.operands, number]
         ]
         function, context, data = map(self._extra, step.loop.addresses)
@@ -139,7 +140,7 @@ class Nest:
         arguments = context, pointers, code.array("i64", [str(count)]), strides, data
         code.value(f"call i32 {function}({', '.join(f'ptr {each}' for each in arguments)})")
 
-    def _extra(self, address: int) -> str:
+    def _extra(self, address: View | int) -> str:
         self.extras.append(address)
         return self.code.address(len(self.runs) + len(self.extras) - 1)
 

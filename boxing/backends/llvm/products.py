@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
 
-from boxing.backends import capabilities
-from boxing.backends.errstate import honouring_errstate
+from boxing.backends.calls import PythonCall, Thunk
 from boxing.backends.llvm import jit
 from boxing.backends.llvm.tiles import (
     AS_IT_LIES,
@@ -25,13 +23,16 @@ from boxing.backends.llvm.tiles import (
     tile_text,
 )
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES
-from boxing.backends.numpy.blocked import Call
-from boxing.ir import Array, DType, Shard
+from boxing.backends.views import View
+from boxing.ir import Array, DType, Program, Shape, Shard
 from boxing.ir.spec import FLOAT32
+from boxing.layouts.strided import Strided
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.linalg.gemm import bind_contraction, bind_matmul
 
 TILED_DTYPES = FLOAT32, FLOAT64
+WORTH_FLOPS = 1 << 24
+"""For each rank, in one run."""
 SMALLEST = 4, 4, LANES
 """Rows, depth and columns. BLAS is better at thinner products."""
 BLOCK_DEPTH = 384
@@ -46,15 +47,18 @@ SOME_READINGS = 8
 _WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
 
 
-@dataclass(frozen=True)
-class TiledContract(Contract):
-    def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Call:
-        bind = partial(self._bind, args, outs)
-        return honouring_errstate(bind) if capabilities.current().tiles else bind()
+def worth_tiling(program: Program) -> bool:
+    """Whether a plan has enough matrix products to repay compiling the tiles."""
+    nodes = [node for node in program if type(node.op) is Contract and node.args[0].dtype in TILED_DTYPES]
+    return sum(node.op.flops(*node.specs) / node.results[0].layout.mesh.size for node in nodes) >= WORTH_FLOPS
 
-    def _bind(self, args: Sequence[Array], outs: Sequence[Array]) -> Call:
-        bind_stacks = tiled_call if capabilities.current().tiles else bind_matmul
-        return bind_contraction((self.left, self.right, self.result), args[0], args[1], outs[0], bind_stacks)
+
+def contraction(op: Contract, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[PythonCall] | None:
+    """It is a Python call, since the workspace is that of the thread which runs it."""
+    if outs[0].dtype not in TILED_DTYPES:
+        return None
+    labels = op.left, op.right, op.result
+    return [PythonCall(partial(bind_contraction, labels, bind_stacks=tiled_call), [*args, *outs])]
 
 
 class _Workspace(threading.local):
@@ -68,7 +72,7 @@ class _Workspace(threading.local):
 _workspace = _Workspace()
 
 
-def tiled_call(left: Array, right: Array, out: Array) -> Call:
+def tiled_call(left: Array, right: Array, out: Array) -> Thunk:
     """As `np.matmul`, on stacks of matrices in which the elements lie side by side along one dim."""
     dtype, item = out.dtype, out.itemsize
     if out.strides[-1] != item:
@@ -79,7 +83,9 @@ def tiled_call(left: Array, right: Array, out: Array) -> Call:
     block_depth = _even_step(depth, BLOCK_DEPTH, LANES)
     copied_row = (block_depth * item // LINE | 1) * LINE
     block_rows = _even_step(rows, BLOCK_BYTES // copied_row, TILE_ROWS)
-    matrices = np.stack([_addresses(each, out.shape[:-2]) for each in (left, right, out)], -1)
+    arrays = left, right, out
+    offsets = _offsets(out.shape[:-2], *[(each.shape[:-2], each.strides[:-2]) for each in arrays])
+    matrices = offsets + [each.ctypes.data for each in arrays]
     tiles = _tiles(dtype, rows, columns)
     lines = _lines(dtype, right.strides[-2:], block_depth, block_rows // TILE_ROWS)
     lengths = len(matrices), rows, depth, columns, block_rows, block_depth
@@ -115,14 +121,14 @@ def _copies(left: Array, right: Array) -> tuple[str, str]:
     return left_copy, right_copy
 
 
-def _addresses(stack: Array, shape: tuple[int, ...]) -> Array:
-    """Of each matrix, once the stack is broadcast to `shape`."""
-    addresses = np.full((), stack.ctypes.data, np.int64)
-    for length, stride in zip(shape, np.broadcast_to(stack, shape + stack.shape[-2:]).strides):
-        addresses = np.add.outer(addresses, np.arange(length) * stride)
-    return addresses.ravel()
+@lru_cache(maxsize=1024)
+def _offsets(shape: Shape, *stacks: tuple[Shape, Shape]) -> Array:
+    """A row for each product, with its matrix's offset in each stack. A stack is given by its shape and strides."""
+    strides = np.array([Strided(*stack).broadcast_to(shape).strides for stack in stacks], np.int64)
+    return np.asarray(np.array(list(np.ndindex(shape)), np.int64) @ strides.T)
 
 
+@lru_cache(maxsize=1024)
 def _tiles(dtype: DType, rows: int, columns: int) -> Array:
     """Only the sizes that occur are compiled."""
     whole = tile_columns(dtype)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.backends.llvm.vector_ops import Code, Vector, converts, fits_a_lane, has_instructions
-from boxing.backends.recipe import Recipe, Step
 from boxing.ir import Array, DType
 from boxing.ir.caching import weak_cache
 from boxing.ir.spec import BFLOAT16, is_half
@@ -19,6 +18,7 @@ from boxing.ops.elementwise.pointwise import Cast, Where
 from boxing.ops.elementwise.ufuncs import Ufunc
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.local import Rescale
+from boxing.schedule.recipe import Recipe, Step
 
 Operand = int | Array
 """A value's number, or a scalar."""

@@ -1,0 +1,97 @@
+"""Native calls for a region of a fused op, made for its arrays' shapes and strides, and for a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from boxing.backends.calls import KernelCall, NativeCall
+from boxing.backends.llvm import jit
+from boxing.backends.llvm.loops import Nest
+from boxing.backends.llvm.scalar import Routine
+from boxing.backends.llvm.select_ops import Delegated, translate
+from boxing.backends.numpy import blocked
+from boxing.backends.views import Part, View, broadcast_box
+from boxing.layouts import Box, box_shape
+from boxing.schedule.fused import BYTE
+from boxing.schedule.recipe import Recipe
+
+_Dim = tuple[int, list[int]]
+"""A length, and each array's stride along it."""
+
+
+def loop_call(
+    recipe: Recipe, rank: int, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: View
+) -> KernelCall:
+    """One compiled loop, or blocks of NumPy calls where the ops, the dtypes or the strides need them."""
+    native = _compiled(recipe, region, operands, results, scratch)
+    return native or blocked.blocked_call(recipe, rank, region, operands, results, scratch)
+
+
+def _compiled(
+    recipe: Recipe, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: View
+) -> NativeCall | None:
+    steps = translate(recipe)
+    if steps is None:
+        return None
+    shape, held = box_shape(region), dict(enumerate(operands)) | dict(zip(recipe.results, results))
+    views = {number: part.cut(broadcast_box(recipe.specs[number].shape, region)) for number, part in held.items()}
+    dims = _dims(shape, list(views.values()))
+    edge = len(shape) - recipe.row_dims
+    outer, row = _merged(dims[:edge]), _merged(dims[edge:])
+    dims = outer + row or [(1, [0] * len(views))]
+    strides = {number: [each[index] for _, each in dims] for index, number in enumerate(views)}
+    scattered = any(strides[n][-1] not in (0, recipe.specs[n].dtype.itemsize) for n in recipe.results)
+    if len(row) > 1 or scattered:
+        return None
+    nest = Nest(recipe, steps, [length for length, _ in dims], strides)
+    text = nest.text()
+    if not jit.can_run(text):
+        return None
+    table = [
+        views[number] if number in views else scratch.carve(recipe.scratch.offsets[number], (), BYTE)
+        for number in range(len(recipe.specs))
+    ]
+    may_raise = any(step.loop.may_raise for step in steps.values() if isinstance(step, Delegated))
+    return NativeCall(jit.address_of(text), [*table, *nest.extras], may_raise)
+
+
+def copy_call(target: View, source: View) -> KernelCall:
+    """A memmove for each row, where the arrays have contiguous rows and at most two dims besides."""
+    size = target.dtype.itemsize
+    dims = _merged(_dims(target.where.shape, [target, source]))
+    if dims and dims[-1][1] == [size, size]:
+        size *= dims.pop()[0]
+    elif dims:
+        return blocked.copy_call(target, source)
+    if len(dims) > 2 or target.dtype != source.dtype:
+        return blocked.copy_call(target, source)
+    padded = [(1, [0, 0])] * (2 - len(dims)) + dims
+    loops = [word for length, strides in padded for word in (length, *strides)]
+    return NativeCall(_copy_rows(), [target, source, size, *loops])
+
+
+@cache
+def _copy_rows() -> int:
+    code = Routine(1, BYTE)
+    target, source, size, *loops = ((code.parameters[0] + 8 * index).read() for index in range(9))
+    with code.pieces(loops[0]) as (plane, _), code.pieces(loops[3]) as (row, _):
+        ends = target + plane * loops[1] + row * loops[4], source + plane * loops[2] + row * loops[5]
+        code.intrinsic("void", "memmove.p0.p0.i64", *(f"ptr {end.pointer()}" for end in ends), f"i64 {size}", "i1 0")
+    return jit.address_of(code.text())
+
+
+def _dims(shape: tuple[int, ...], views: list[View]) -> list[_Dim]:
+    strides = [view.where.broadcast_to(shape).strides for view in views]
+    return [(length, [each[dim] for each in strides]) for dim, length in enumerate(shape)]
+
+
+def _merged(dims: list[_Dim]) -> list[_Dim]:
+    """Without dims of length 1, and with neighbours joined where every array runs on from one to the next."""
+    kept: list[_Dim] = []
+    for length, strides in dims:
+        if kept and length > 1 and kept[-1][1] == [stride * length for stride in strides]:
+            kept[-1] = kept[-1][0] * length, strides
+        elif length > 1:
+            kept.append((length, strides))
+    return kept

@@ -1,0 +1,122 @@
+"""The ops that kernel fusion makes. They say what to compute, and a backend says how."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from boxing.ir import Array, Op, Shard, Spec
+from boxing.layouts import Box, Layout, intersect, part_of
+from boxing.schedule.recipe import Recipe
+
+BYTE = np.dtype(np.uint8)
+MOST_NAMED = 3
+Corner = tuple[int, ...]
+"""Where a slice with steps of 1 starts."""
+
+
+@dataclass(frozen=True)
+class Fused(Op):
+    """Several elementwise ops and reductions as one op.
+
+    Its results are the recipe's, and then its scratch if it needs any, so that the arena holds that too.
+    """
+
+    recipe: Recipe
+    layout: Layout
+    """How the recipe's shape is split."""
+    parts: tuple[int, ...]
+    """How many arguments make up each operand: more than one where it is read as a `Stitch` would join them."""
+    specs: tuple[Spec, ...]
+    heirs: tuple[tuple[int, int], ...] = ()
+    """(operand, result) pairs that may be the same memory."""
+
+    def infer(self, *args: Spec) -> Sequence[Spec]:
+        return self.specs
+
+    def describe(self) -> str:
+        recipe = self.recipe
+        steps = [
+            f"{'*' * (number in recipe.results)}v{number}={step.op.describe()}({', '.join(f'v{n}' for n in step.args)})"
+            for number, step in recipe.numbered.items()
+        ]
+        return f"fused[{'; '.join(steps)}]"
+
+    def flops(self, *args: Spec) -> float:
+        specs, steps = self.recipe.specs, self.recipe.steps
+        own = sum(step.op.flops(*(specs[arg] for arg in step.args)) for step in steps)
+        return own + sum(max(specs[arg].size for arg in step.args) for step in steps[1:])
+
+    def _heirs(self) -> dict[int, int]:
+        positions = list(accumulate(self.parts, initial=0))
+        return {positions[operand]: result for operand, result in self.heirs}
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return tuple(self._heirs())
+
+    def heir(self, position: int, results: int) -> int | None:
+        return self._heirs()[position]
+
+    def box(self, rank: int) -> Box:
+        box = self.layout.box(self.recipe.shape, rank)
+        assert box is not None
+        return box
+
+
+@dataclass(frozen=True)
+class FusedUpdate(Op):
+    """`t.at[slices].set(fused(...))` as one op, in place even where `fused` reads shifted slices of `t`.
+
+    Its arguments are the target, and those of `fused` that are not slices of it. Its second result is scratch.
+    """
+
+    fused: Fused
+    corner: Corner
+    slices: tuple[Corner | None, ...]
+    """For each of the arguments of `fused`, where it lies in the target, or None if it is an argument here too."""
+    band: int
+    """No slice is shifted by more rows than this."""
+    band_bytes: int
+
+    def infer(self, target: Spec, *others: Spec) -> Sequence[Spec]:
+        return target, Spec((self.fused.recipe.scratch.size + 2 * self.band_bytes,), BYTE)
+
+    def describe(self) -> str:
+        slices = ", ".join("_" if corner is None else str(corner) for corner in self.slices)
+        return f"at.set[from {self.corner}, reading {slices}, {self.fused.describe()}]"
+
+    def flops(self, *args: Spec) -> float:
+        return self.fused.flops()
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return (0,)
+
+    def heir(self, position: int, results: int) -> int | None:
+        return 0
+
+
+@dataclass(frozen=True)
+class Stitch(Op):
+    """Joins a rank's own part of a tensor with the halos that it received, which together cover the result."""
+
+    def infer(self, own: Spec, *halos: Spec) -> Spec:
+        return own
+
+    def kernel(self, shard: Shard, *arrays: Array, out: Array) -> None:
+        for array, held in zip(arrays, shard.args):
+            if box := intersect(held, shard.results[0]):
+                part_of(out, box, shard.results[0])[...] = part_of(array, box, held)
+
+
+def step_name(op: Op) -> str:
+    """What reports and profiles call a step. A fused kernel goes by the ops in it, as `multiply+add`."""
+    kernel = op.fused if isinstance(op, FusedUpdate) else op
+    if not isinstance(kernel, Fused):
+        return op.name
+    names = list(dict.fromkeys(step.op.name for step in kernel.recipe.steps))
+    if kernel is not op:
+        names.append("at.set")
+    return "+".join([*names[:MOST_NAMED], "..."] if len(names) > MOST_NAMED else names)
