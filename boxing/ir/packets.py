@@ -1,4 +1,7 @@
-"""Packets: buffers of a fixed size, of which only a part that is known at run time is in use."""
+"""Packets: the rows of a `VarlenSpec`, which have a fixed capacity and a length that is known only at run time.
+
+A packet's first 8 bytes are a header: an int64 that counts its live elements, those of the header included.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,34 @@ from typing import Any, Protocol
 import numpy as np
 
 from boxing.ir.op import Array
-from boxing.ir.spec import DType, Spec
+from boxing.ir.spec import DType, Shape, Spec, VarlenSpec
 from boxing.layouts import Layout
 
-PACKET: DType = np.dtype([("packet", np.int64)])
-"""Each row along the last dim of such a tensor is a packet, whose first word counts its live words, itself included.
 
-That dim is never split. Copies and messages may leave out the rest of a packet, so a kernel must not read it.
-"""
+def packets(grid: Shape, capacity: int, dtype: Any) -> VarlenSpec:
+    """A packet for each index of `grid`, with room for `capacity` elements."""
+    return VarlenSpec((*grid, _header_length(np.dtype(dtype)) + capacity), np.dtype(dtype))
 
 
-def words(packets: Array) -> Array:
-    return packets.view(np.int64)
+def header(packet: Array) -> Array:
+    """A view of the count, as an array of one element."""
+    return packet.view(np.uint8)[:8].view(np.int64)
+
+
+def contents(packet: Array) -> Array:
+    """The live elements after the header."""
+    return packet[_header_length(packet.dtype) : header(packet)[0]]
+
+
+def fill(packet: Array, values: Array) -> None:
+    """Make `values` the packet's contents. If they don't fit, NumPy raises."""
+    start = _header_length(packet.dtype)
+    packet[start:][: len(values)].reshape(len(values))[...] = values
+    header(packet)[0] = start + len(values)
+
+
+def _header_length(dtype: DType) -> int:
+    return -(-8 // dtype.itemsize)
 
 
 class Packer(Protocol):

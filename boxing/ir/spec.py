@@ -33,6 +33,32 @@ class Spec(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def varlen(self) -> bool:
+        """Whether the length of each row is known only at run time: see `VarlenSpec`."""
+        return False
+
+
+class VarlenSpec(Spec):
+    """Each row along the last dim is a packet, of which only the start is in use: see `boxing.ir.packets`.
+
+    That dim is never split. Copies and messages may leave out the rest of a packet, so a kernel must not read it.
+    This is a subclass, not a third field, so that every spec still unpacks as `shape, dtype`.
+    """
+
+    __slots__ = ()
+    __hash__ = Spec.__hash__
+
+    @property
+    def varlen(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, VarlenSpec) and tuple(self) == tuple(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
 
 def is_half(dtype: DType) -> bool:
     """Whether it is a float of 16 bits or fewer."""

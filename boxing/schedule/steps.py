@@ -45,6 +45,8 @@ class Copy(NamedTuple):
 
     source: Ref
     target: Ref
+    varlen: bool = False
+    """The arrays are one packet each, and only its live part is copied."""
 
 
 class Reduce(NamedTuple):
@@ -79,6 +81,8 @@ class Send(NamedTuple):
     request: int
     peer: int
     source: Ref
+    varlen: bool = False
+    """The array is a packet, and only its live part is sent."""
 
 
 class Receive(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 
 from boxing.errors import DTypeError, ShapeError
 from boxing.ir import Array, Shape, Shard
-from boxing.ir.packets import words
 from boxing.ir.spec import FLOAT32
 from boxing.layouts import Layout
 from boxing.recording import Tape, Tensor
@@ -50,7 +49,7 @@ class CapacityNeeded(OnRows):
 
     def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
         out.fill(0)
-        out[shard.args[0][0][0]] = divmod(self.rows.excess(words(packets)[0]), DIGIT)
+        out[shard.args[0][0][0]] = divmod(self.rows.excess(packets[0]), DIGIT)
 
 
 def _pending(rows: Rows) -> Layout:

@@ -10,11 +10,11 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, LayoutError, ShapeError
 from boxing.ir import Array, DType, Expander, Op, Shard, Value
-from boxing.ir.packets import PACKET, words
+from boxing.ir.spec import VarlenSpec
 from boxing.ir.structure import Input, To
 from boxing.layouts import Layout
 from boxing.recording import Tensor
-from boxing.sparse.formats import INT32, Request, Wire, index_dtype, row_words, rows_in
+from boxing.sparse.formats import INT32, INT64, Request, Wire, index_dtype, row_words, rows_in
 from boxing.sparse.inputs import Jagged, loops
 from boxing.sparse.placed import Placed, moved, settled
 from boxing.sparse.routing import Grid, exchange_ids
@@ -66,13 +66,13 @@ class EmbeddingBag(_LookUp):
 def _replies(wire: Wire, requests: Array, replies: Array, width: int, dtype: DType) -> Iterator[tuple[Request, Array]]:
     """Each request of a grid, with the rows of the packet that answers it."""
     for index in np.ndindex(requests.shape[:2]):
-        request = wire.read(words(requests)[index])
-        yield request, rows_in(words(replies)[index], len(request.ids), width, dtype)
+        request = wire.read(requests[index])
+        yield request, rows_in(replies[index], len(request.ids), width, dtype)
 
 
 def _start_replies(requests: Array, replies: Array, width: int, dtype: DType) -> None:
     for index in np.ndindex(requests.shape[:2]):
-        words(replies)[index][0] = row_words(int(words(requests)[index][2]), width, dtype)
+        replies[index][0] = row_words(int(requests[index][2]), width, dtype)
 
 
 def _places(request: Request, length: int) -> Array:
@@ -102,7 +102,7 @@ class RestoreOrder(_LookUp):
         self, grad: Tensor, result: Tensor, sent: Tensor, replies: Tensor, table: Tensor, received: Tensor
     ) -> Sequence[Tensor | None]:
         grid = self.grid
-        dealt = DealRows.record([(sent, grid.sent), (grad, grid.bags.layout)], replies.shape, PACKET, grid.sent, grid)
+        dealt = DealRows.record_as([(sent, grid.sent), (grad, grid.bags.layout)], replies.value.spec, grid.sent, grid)
         return [None, None, self.table_gradient(table, received, dealt), None]
 
 
@@ -149,7 +149,7 @@ def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
     most = min(bags.capacity, grid.bags.most_rows * int(max_length))
     shape = *sent.shape[:2], row_words(most, table.shape[1], table.dtype)
     owned = [(table, grid.table), (received, grid.received)]
-    replies = moved(FetchRows.record(owned, shape, PACKET, grid.received, grid), grid.sent, "embedding")
+    replies = moved(FetchRows.record_as(owned, VarlenSpec(shape, INT64), grid.received, grid), grid.sent, "embedding")
     operands = [(sent, grid.sent), (replies, grid.sent), *owned]
     padded = bags.shape[0], int(max_length), table.shape[1]
     return RestoreOrder.record(operands, padded, table.dtype, bags.layout, grid)

@@ -12,8 +12,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, LayoutError, LimitError, ShapeError
 from boxing.ir import Array, DType, Shape, Spec
-from boxing.ir.packets import PACKET
-from boxing.ir.spec import as_dtype, as_shape, fitted
+from boxing.ir.spec import VarlenSpec, as_dtype, as_shape, fitted
 from boxing.layouts import Layout
 from boxing.sparse.placed import axes_splitting, cuts_of, stacked
 from boxing.sparse.values import Block, GivenBags, GivenMatrix, shard_for
@@ -102,7 +101,7 @@ class Rows:
 
     @property
     def spec(self) -> Spec:
-        return Spec((self.shards, words_for(self._sections(self.most_rows, self.capacity))), PACKET)
+        return VarlenSpec((self.shards, words_for(self._sections(self.most_rows, self.capacity))), INT64)
 
     def holder(self, shard: int) -> int:
         """The first rank that has this shard."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from boxing.errors import UnsupportedError
 from boxing.ir import Array, DType, Shape, Shard
-from boxing.ir.packets import words
 from boxing.ir.structure import Input
 from boxing.layouts import Layout
 from boxing.recording import Tape, Tensor
@@ -84,12 +83,12 @@ class OnRows(Placed):
         return f"{self.name}[{self.rows.name}, capacity={self.rows.capacity}]"
 
     def block(self, shard: Shard, packets: Array) -> Block:
-        return self.rows.unpack(words(packets)[0], shard.args[0][0][0])
+        return self.rows.unpack(packets[0], shard.args[0][0][0])
 
 
 class BagLengths(OnRows):
     def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
-        offsets = self.rows.offsets(words(packets)[0], shard.args[0][0][0])
+        offsets = self.rows.offsets(packets[0], shard.args[0][0][0])
         np.subtract(offsets[1:], offsets[:-1], out)
 
 

@@ -31,8 +31,12 @@ class Placed(Stage):
     @classmethod
     def record(cls, operands: Sequence[Operand], shape: Any, dtype: Any, layout: Layout, *parameters: Any) -> Tensor:
         """The result, of that shape, dtype and layout, from tensors that are each brought to the layout beside it."""
-        result = Spec(within_limits(shape), dtype if getattr(dtype, "names", None) else as_dtype(dtype))
-        layouts = Strategy(tuple(at.fit(tensor.shape) for tensor, at in operands), (layout.fit(shape),))
+        result = Spec(within_limits(shape), as_dtype(dtype))
+        return cls.record_as(operands, result, layout, *parameters)
+
+    @classmethod
+    def record_as(cls, operands: Sequence[Operand], result: Spec, layout: Layout, *parameters: Any) -> Tensor:
+        layouts = Strategy(tuple(at.fit(tensor.shape) for tensor, at in operands), (layout.fit(result.shape),))
         return apply(cls(layouts, result, *parameters), *(tensor for tensor, _ in operands))
 
 
@@ -56,7 +60,7 @@ class Move(Placed):
 
 
 def moved(tensor: Tensor, target: Layout, call: str) -> Tensor:
-    return Move.record([(tensor, target)], tensor.shape, tensor.dtype, target, call)
+    return Move.record_as([(tensor, target)], tensor.value.spec, target, call)
 
 
 def stacked(mesh: Mesh, *axes: tuple[int, ...]) -> Layout:

@@ -12,12 +12,12 @@ from itertools import pairwise
 import numpy as np
 
 from boxing.ir import Array, Shard
-from boxing.ir.packets import PACKET, words
+from boxing.ir.spec import VarlenSpec
 from boxing.layouts import DimSplit, Layout
 from boxing.recording import Tensor
 from boxing.sparse.bucketize import block_bucketize_sparse_features
 from boxing.sparse.faults import BadBags
-from boxing.sparse.formats import FAULTS, Faults, Rows, Wire
+from boxing.sparse.formats import FAULTS, INT64, Faults, Rows, Wire
 from boxing.sparse.inputs import Jagged, OnRows
 from boxing.sparse.placed import Placed, axes_splitting, cuts_of, moved, stacked
 from boxing.sparse.values import Block
@@ -83,10 +83,10 @@ class Bucketize(OnRows):
     """For a look-up that is not pooled."""
 
     def kernel(self, shard: Shard, *inputs: Array, out: Array) -> None:
-        own, packets = shard.args[0][0][0], [words(each)[0] for each in inputs]
+        own, packets = shard.args[0][0][0], [each[0] for each in inputs]
         bags = self.rows.unpack(packets[0], own)
         weights = self.weights.unpack(packets[1], own) if self.weights else None
-        lengths, requests = np.diff(bags.offsets), words(out)[0]
+        lengths, requests = np.diff(bags.offsets), out[0]
         faults = Faults(self.rows.excess(packets[0]), self.weights.excess(packets[1]) if self.weights else 0)
         if not any(faults):
             faults = self._faults(bags, lengths, weights, self.rows.cuts[own])
@@ -127,7 +127,7 @@ class Bucketize(OnRows):
 
 class ReadFaults(Placed):
     def kernel(self, shard: Shard, requests: Array, out: Array) -> None:
-        out[...] = words(requests)[:, 0, FAULTS]
+        out[...] = requests[:, 0, FAULTS]
 
 
 def exchange_ids(
@@ -137,7 +137,9 @@ def exchange_ids(
     rows, weight_rows, edges = grid.bags, None if weights is None else weights._rows, cuts_of(grid.table, 0, len(table))
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
     operands = [each._operand for each in (bags, weights) if each is not None]
-    sent = Bucketize.record(operands, shape, PACKET, grid.sent, rows, weight_rows, grid.wire, edges, max_length)
+    sent = Bucketize.record_as(
+        operands, VarlenSpec(shape, INT64), grid.sent, rows, weight_rows, grid.wire, edges, max_length
+    )
     received = moved(sent, grid.received, call)
     status = ReadFaults.record([(received, grid.received)], (rows.shards, len(Faults())), np.int64, grid.by_sender)
     table.tape.check(status, BadBags(rows, weight_rows, table.value.label, len(table)), Layout(grid.table.mesh))

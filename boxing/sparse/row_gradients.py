@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.ir import Array, Shard, Spec, Strategy
-from boxing.ir.packets import PACKET, words
 from boxing.layouts import Layout
 from boxing.recording import Tensor, apply_all
-from boxing.sparse.formats import Request, Wire, rows_in
+from boxing.sparse.formats import INT64, Request, Wire, rows_in
 from boxing.sparse.inputs import loops
 from boxing.sparse.placed import Operand, Placed
 from boxing.sparse.routing import Grid
@@ -44,13 +43,13 @@ class Term(NamedTuple):
 
 
 def needed_for_update(grid: Grid, tensor: Tensor) -> Layout:
-    return grid.everyone if tensor.dtype == PACKET else grid.columns
+    return grid.everyone if tensor.value.spec.varlen else grid.columns
 
 
 def by_sender(wire: Wire, requests: Array) -> Iterator[tuple[Request, slice]]:
     """The requests to one shard of a table, each with the place of its bags among them all."""
     start = 0
-    for packet in words(requests)[:, 0]:
+    for packet in requests[:, 0]:
         request = wire.read(packet)
         yield request, slice(start, start + len(request.counts))
         start += len(request.counts)
@@ -82,8 +81,8 @@ class _OfTerms(Placed):
     def scatters(self, args: Sequence[Array]) -> Iterator[_Scatter]:
         for wire, scale, requests, payload in zip(self.wires, args[::3], args[1::3], args[2::3]):
             for sender, (request, bags) in enumerate(by_sender(wire, requests) if scale else ()):
-                if payload.dtype == PACKET:
-                    rows = rows_in(words(payload)[sender, 0], len(request.ids), self.width, scale.dtype)
+                if payload.dtype == INT64:
+                    rows = rows_in(payload[sender, 0], len(request.ids), self.width, scale.dtype)
                     offsets, weights = np.arange(len(rows) + 1), np.empty(0, scale.dtype)
                 else:
                     rows, offsets, weights = np.ascontiguousarray(payload[bags]), offsets_of(request), request.extras

@@ -15,7 +15,6 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, ShapeError
 from boxing.ir import Array, Shard
-from boxing.ir.packets import words
 from boxing.ir.spec import is_inexact
 from boxing.layouts import Layout
 from boxing.recording import Tensor
@@ -62,7 +61,7 @@ class SparseColumnMoments(OnRows):
         loops().deviations(values, columns, centres, sums)
         zeros = count - sums[:, 0]
         _store(count, centres, sums[:, 1] - zeros * centres, sums[:, 2] + zeros * centres**2, out[0, :, :-1])
-        out[0, :, -1] = divmod(self.rows.excess(words(packets)[0]), DIGIT)
+        out[0, :, -1] = divmod(self.rows.excess(packets[0]), DIGIT)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from boxing.ir.packets import PACKET
 from boxing.passes.gc_pause import collector_paused
 from boxing.passes.lowering import mpi_collectives
 from boxing.passes.lowering.all_reduce import all_reduce
@@ -53,7 +52,7 @@ def _write_steps(transfer: Transfer) -> None:
     by_call = mpi_collectives.BY_KIND.get(kind) if len(transfer.sides) == len(transfer.group) > 1 else None
     if kind == "all_reduce":
         all_reduce(transfer)
-    elif any(hop.spec.dtype == PACKET for hop in transfer.hops):
+    elif any(hop.spec.varlen for hop in transfer.hops):
         exchange(transfer, transfer.only_round, jobs_of(transfer), reducing=False)
         send_packets(transfer)
     elif not (by_call and by_call(transfer, transfer.here[0])):

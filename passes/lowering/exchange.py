@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from boxing.cost.traffic import Delivery, deliveries
-from boxing.ir.packets import PACKET
 from boxing.layouts import Box
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Ranks
@@ -39,7 +38,7 @@ def jobs_of(transfer: Transfer) -> list[Job]:
     host_of, place = transfer.draft.hosts.of, {rank: at for at, rank in enumerate(transfer.group)}
     jobs = []
     for member, hop in enumerate(transfer.hops):
-        wanted = deliveries_in(hop, transfer.group) if hop.spec.dtype != PACKET else ()
+        wanted = () if hop.spec.varlen else deliveries_in(hop, transfer.group)
         # Replicas are alike, so a host takes a box from only one of them, and from its own if it can.
         nearest: dict[tuple[Box, int], Ranks] = {}
         for target, box, sources in wanted if not hop.target.partial else ():

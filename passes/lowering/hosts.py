@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from boxing.ir import Node
-from boxing.ir.packets import PACKET
 from boxing.ir.spec import is_half, is_inexact
 from boxing.layouts import PICK, Mesh
 from boxing.passes.lowering import limits
@@ -57,7 +56,7 @@ class Hosts:
         axes = tuple(range(len(mesh.shape))) if pattern.other_mesh else pattern.axes
         return (
             pattern.kind in ("all_reduce", "all_gather", "broadcast")
-            and all(result.dtype != PACKET for result in node.results)
+            and not any(result.spec.varlen for result in node.results)
             and sum(result.shard_bytes for result in node.results) >= limits.HOST_SHARED_BYTES
             and any(len(set(cut)) < len(cut) for cut in self._cuts_along(mesh, axes))
         )

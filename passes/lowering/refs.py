@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from boxing.ir import DType
-from boxing.ir.packets import PACKET
 from boxing.layouts.strided import Strided
 from boxing.schedule.steps import Call, Compute, Copy, Receive, Reduce, Ref, Send, Step
 
@@ -91,7 +90,7 @@ def with_refs(step: Step, change: Callable[[Ref], Ref]) -> Step:
     if isinstance(step, Compute):
         return Compute(step.op, step.shard, tuple(map(change, step.args)), tuple(map(change, step.outs)))
     if isinstance(step, Copy):
-        return Copy(change(step.source), change(step.target))
+        return Copy(change(step.source), change(step.target), step.varlen)
     if isinstance(step, Reduce):
         return step._replace(sources=tuple(map(change, step.sources)), target=change(step.target))
     if isinstance(step, Send):
@@ -105,9 +104,9 @@ def with_refs(step: Step, change: Callable[[Ref], Ref]) -> Step:
 
 def merged(first: Step, second: Step) -> Step | None:
     """One copy or reduction that does the work of two on neighbouring memory."""
-    if isinstance(first, Copy) and isinstance(second, Copy) and PACKET not in (first.source.dtype, second.source.dtype):
+    if isinstance(first, Copy) and isinstance(second, Copy) and not (first.varlen or second.varlen):
         dtype = first.target.dtype if first.target.dtype == second.target.dtype else BYTE
-        source, target = (joined(pair, dtype) for pair in zip(first, second))
+        source, target = (joined(pair, dtype) for pair in zip(first[:2], second[:2]))
         return Copy(source, target) if source and target else None
     if isinstance(first, Reduce) and isinstance(second, Reduce):
         if len(first.sources) != len(second.sources) or first[3:] != second[3:]:

@@ -129,9 +129,9 @@ class Transfer:
             self.add(rank, finish, Finish((request,)))
         return request
 
-    def send(self, rank: int, trip: Round, peer: int, source: Ref) -> None:
+    def send(self, rank: int, trip: Round, peer: int, source: Ref, varlen: bool = False) -> None:
         for piece in pieces(source):
-            self.add(rank, trip.send, Send(self._request(rank, self.second_round.spread), peer, piece))
+            self.add(rank, trip.send, Send(self._request(rank, self.second_round.spread), peer, piece, varlen))
 
     def receive(self, rank: int, trip: Round, peer: int, target: Ref) -> None:
         for piece in pieces(target):

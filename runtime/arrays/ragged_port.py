@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from boxing.ir.packets import Packer, words
+from boxing.ir.packets import Packer
 from boxing.runtime.arrays.array import Form
 from boxing.runtime.arrays.ports import Port
 from boxing.runtime.execution.bound_plan import Shards
@@ -16,7 +16,7 @@ class PacketPort(Port):
     def __init__(self, name: str, form: Form, views: Shards, packer: Packer) -> None:
         super().__init__("input", name, form, views)
         self._packer = packer
-        self._words = {rank: words(view)[0] for rank, view in views.items()}
+        self._words = {rank: view[0] for rank, view in views.items()}
 
     def shards_of(self, value: Any) -> Shards:
         return self._packer.pack(value, self.views) if self.views else {}

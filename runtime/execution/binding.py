@@ -11,7 +11,6 @@ import numpy as np
 from boxing.backends.backend import Backend
 from boxing.errors import short_line
 from boxing.ir import Array, DType, Node
-from boxing.ir.packets import PACKET
 from boxing.ir.spec import accumulator
 from boxing.layouts import PICK
 from boxing.runtime.execution.memory import Memory, allocate, as_bytes
@@ -56,8 +55,6 @@ def in_turn(calls: Sequence[Thunk]) -> Thunk:
 
 
 def bind_copy(source: Array, target: Array) -> Thunk:
-    if source.dtype == PACKET:
-        return bind_packet_copy(source, target)
     if source.size and source.dtype == target.dtype and source.flags.c_contiguous and target.flags.c_contiguous:
         # A memmove, at half of NumPy's overhead.
         return partial(as_bytes(target).data.__setitem__, slice(None), as_bytes(source).data)
@@ -96,7 +93,7 @@ class LocalBinder:
     def bind(self, step: Compute | Copy | Reduce) -> Thunk:
         memory = self._memory
         if isinstance(step, Copy):
-            return bind_copy(memory[step.source], memory[step.target])
+            return (bind_packet_copy if step.varlen else bind_copy)(memory[step.source], memory[step.target])
         if isinstance(step, Reduce):
             return self._bind_reduce(step, [memory[ref] for ref in step.sources], memory[step.target])
         outs = [memory[ref] for ref in step.outs]

@@ -11,7 +11,6 @@ from typing import Any
 
 from boxing.errors import LimitError
 from boxing.ir import Node
-from boxing.ir.packets import PACKET
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
 from boxing.runtime.execution.bound_plan import Series
 from boxing.runtime.execution.memory import Memory, as_bytes
@@ -67,7 +66,7 @@ class MessageBinder:
         if isinstance(step, Call):
             return self._start(step.request, self._collective(step), step.group)
         comm = self._team.private
-        if isinstance(step, Send) and step.source.dtype == PACKET:
+        if isinstance(step, Send) and step.varlen:
             live = partial(live_bytes, self._memory[step.source])
             return self._start(step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
         post, ref = (comm.Isend, step.source) if isinstance(step, Send) else (comm.Irecv, step.target)

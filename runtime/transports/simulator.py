@@ -20,7 +20,6 @@ import numpy as np
 from boxing.backends import Backend
 from boxing.errors import VerificationError
 from boxing.ir import Array
-from boxing.ir.packets import PACKET
 from boxing.runtime.execution.binding import UFUNCS, LocalBinder, Thunk, name_origin
 from boxing.runtime.execution.bound_plan import Hosts, Machine, Series
 from boxing.runtime.execution.memory import Memory, allocate, as_bytes
@@ -162,7 +161,7 @@ class _Simulation:
         if "send" in transfer.parts:
             send, receive = transfer.parts["send"], transfer.parts["receive"]
             payload, room = as_bytes(self._memory[send.source]), as_bytes(self._memory[receive.target])
-            if send.source.dtype == PACKET:
+            if send.varlen:
                 payload = live_bytes(self._memory[send.source])
                 room = room[: len(payload)]
             _deliver(payload, room)
