@@ -5,6 +5,9 @@ from boxing.autodiff import grad, stop_gradient
 from boxing.compiler import compile
 from boxing.cost.model import Topology
 from boxing.errors import BoxingError, BoxingWarning
+from boxing.frontend.array import Array
+from boxing.frontend.construction import from_local, from_root, from_shards
+from boxing.frontend.resharding import reshard
 from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
 from boxing.ops.indexing.getitem import dynamic_slice
@@ -13,9 +16,6 @@ from boxing.ops.reductions.sorting import top_k
 from boxing.plan import Plan
 from boxing.recording import Tensor
 from boxing.recording.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
-from boxing.resharding import reshard
-from boxing.runtime.arrays.array import Array
-from boxing.runtime.arrays.construction import from_local, from_root, from_shards
 from boxing.runtime.job.world import rank, world_size
 from boxing.sparse.embedding import embedding, embedding_bag
 from boxing.sparse.statistics import mean_stddev

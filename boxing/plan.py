@@ -17,14 +17,14 @@ from boxing.passes.pipeline import Compilation
 from boxing.reports import data, explanation, graphs, page, stages
 from boxing.reports.facts import Facts
 from boxing.reports.summary import summary
-from boxing.runtime.execution import loading
+from boxing.runtime.execution.request import LoadRequest
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
 from boxing.wording import Text, counted, printable, size
 
 if TYPE_CHECKING:
-    from boxing.runtime.arrays.array import Array
-    from boxing.runtime.execution.executable import Executable
+    from boxing.frontend.array import Array
+    from boxing.frontend.executable import Executable
 
 
 class PlannedCollective:
@@ -69,7 +69,7 @@ class Plan:
     ) -> None:
         self._compilation, self._options = compilation, options
         self._facts = Facts(compilation, options)
-        self._request = loading.LoadRequest(
+        self.request = LoadRequest(
             compiled=compilation.compiled,
             lower=lower,
             initial=initial,
@@ -97,7 +97,9 @@ class Plan:
 
     def simulate(self, /, **values: Any) -> dict[str, Array]:
         """One run of every rank in this process. Takes inputs and variables by name."""
-        return loading.simulate(self._request, values)
+        from boxing.frontend import loading
+
+        return loading.simulate(self.request, values)
 
     def load(
         self,
@@ -113,7 +115,9 @@ class Plan:
         `transport` is "auto", "shared", "mpi" or "simulate". `share` makes variables of the same
         name one memory with another executable's. `debug` checks in each run that B inputs agree.
         """
-        return loading.load(self._request, comm, transport, timeout, share, debug)
+        from boxing.frontend import loading
+
+        return loading.load(self.request, comm, transport, timeout, share, debug)
 
     def explain(self, collective: int | None = None, *, after: str | None = None) -> str:
         """Each collective's tensors, cost and cause, with warnings, memory and what each pass changed.

@@ -14,6 +14,8 @@ import numpy as np
 
 from boxing.compiler import compile
 from boxing.errors import ArgumentError, DTypeError, LimitError, short_line
+from boxing.frontend import array as sharded
+from boxing.frontend import loading
 from boxing.graph import Graph
 from boxing.ir import Array, DType, Node, Program, Value
 from boxing.ir.program import ancestors
@@ -22,8 +24,7 @@ from boxing.ir.structure import Assign, Check, Input, Output, Sink, To
 from boxing.layouts import part_of
 from boxing.passes.options import PASSES, parse_options
 from boxing.recording import Tape
-from boxing.runtime.arrays import array as sharded
-from boxing.runtime.execution import loading
+from boxing.runtime.execution.request import LoadRequest
 from boxing.training.unsharded import run_unsharded
 
 _MARK = "\x1f"
@@ -130,7 +131,7 @@ class _Comparison:
         return tuple(name for name, node in self.sinks.items() if self.strays(errors[name], node.args[0].dtype))
 
     def result_errors(self, options: dict[str, Any]) -> dict[str, float]:
-        request = compile(self.graph, **options)._request
+        request = compile(self.graph, **options).request
         assigns = [node for node in request.compiled.program if isinstance(node.op, Assign)]
         found = self._simulated(request, {_title(node): node.args[0] for node in assigns})
         return {name: _error(found[name], self.expected(node.args[0])) for name, node in self.sinks.items()}
@@ -161,7 +162,7 @@ class _Comparison:
     def _traced(self, options: dict[str, Any]) -> dict[Value, list[sharded.Array]]:
         """Each recorded value, in every layout in which the plan has it. The plan's layouts stay as they are."""
         recorded = self.graph._program
-        request = compile(_numbered(self.graph), **options)._request
+        request = compile(_numbered(self.graph), **options).request
         origins = _origins(request.compiled.program, recorded)
         probes = {f" probe {index}": value for index, value in enumerate(origins)}
         found, seen = self._simulated(request, probes), dict[Value, list[sharded.Array]]()
@@ -169,7 +170,7 @@ class _Comparison:
             seen.setdefault(origins[value], []).append(found[name])
         return seen
 
-    def _simulated(self, request: loading.LoadRequest, probes: Mapping[str, Value]) -> dict[str, sharded.Array]:
+    def _simulated(self, request: LoadRequest, probes: Mapping[str, Value]) -> dict[str, sharded.Array]:
         outputs = [Node(Output(name, value.layout), (value,), (), "") for name, value in probes.items()]
         compiled = replace(request.compiled, program=(*request.compiled.program, *outputs))
         with np.errstate(all="ignore"):

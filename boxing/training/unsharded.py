@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from boxing.frontend import array as sharded
+from boxing.frontend.ports import addend_of
+from boxing.frontend.reading import to_numpy
 from boxing.ir import Array, Literal, Node, Program, Shard, Value
 from boxing.ir.structure import Input, Sink, To
 from boxing.layouts import Layout, box_shape, part_of
 from boxing.ops.local_map import LocalMap
-from boxing.runtime.arrays import array as sharded
-from boxing.runtime.arrays.ports import addend_of
+from boxing.runtime.arrays.shards import ArrayType, Shards
 
 
 def run_unsharded(
@@ -60,6 +62,6 @@ def _mapped(op: LocalMap, node: Node, args: Sequence[Array]) -> list[Array]:
         parts = zip(args, shard.args, op.layouts.args)
         made[rank] = _computed(node, shard, [addend_of(part_of(a, box), at, rank) for a, box, at in parts])
     return [
-        sharded.Array(sharded.Form(*value.spec, layout, None, 0), {r: outs[i] for r, outs in made.items()}).numpy()
+        to_numpy(Shards(ArrayType(*value.spec, layout, None, 0), {r: outs[i] for r, outs in made.items()}))
         for i, (value, layout) in enumerate(zip(node.results, op.layouts.results))
     ]

@@ -1,1 +1,1 @@
-"""Shards in this process, and the values that users give for them."""
+"""The memory of computed tensors in this process."""

@@ -8,9 +8,9 @@ from sys import getrefcount
 import numpy as np
 
 from boxing.ir import Array as NDArray
-from boxing.runtime.arrays.array import Array, Form
+from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import bind_copy, in_turn
-from boxing.runtime.execution.bound_plan import Series, Shards
+from boxing.runtime.execution.bound_plan import Buffers, RunCounter
 
 
 class _Copy:
@@ -18,15 +18,15 @@ class _Copy:
 
     __slots__ = ("array", "buffers", "fill", "unused")
 
-    def __init__(self, form: Form, sources: Shards) -> None:
-        self.array = Array(form, {rank: np.empty_like(source, order="C") for rank, source in sources.items()})
-        self.fill = in_turn([bind_copy(sources[rank], buffer) for rank, buffer in self.array._shards.items()])
-        self.buffers: Iterable[NDArray] = self.array._shards.values()
+    def __init__(self, form: ArrayType, sources: Buffers) -> None:
+        self.array = Shards(form, {rank: np.empty_like(source, order="C") for rank, source in sources.items()})
+        self.fill = in_turn([bind_copy(sources[rank], buffer) for rank, buffer in self.array.buffers.items()])
+        self.buffers: Iterable[NDArray] = self.array.buffers.values()
         self.unused = self.references()
 
     def references(self) -> int:
         """An Array gives out only views, each of which refers to its buffer."""
-        count = getrefcount(self.array) + getrefcount(self.array._shards)
+        count = getrefcount(self.array) + getrefcount(self.array.buffers)
         for buffer in self.buffers:
             count += getrefcount(buffer)
         return count
@@ -40,12 +40,12 @@ class Result:
 
     __slots__ = ("_form", "_newer", "_older", "_series", "_sources")
 
-    def __init__(self, form: Form, sources: Shards, series: Series) -> None:
+    def __init__(self, form: ArrayType, sources: Buffers, series: RunCounter) -> None:
         self._form, self._sources, self._series = form, sources, series
         self._newer: _Copy | None = None
         self._older: _Copy | None = None
 
-    def take(self) -> Array:
+    def take(self) -> Shards:
         copy = self._newer
         if copy is None or copy.references() != copy.unused:
             copy = self._older
@@ -53,5 +53,5 @@ class Result:
                 copy = _Copy(self._form, self._sources)
             self._newer, self._older = copy, self._newer
         copy.fill()
-        copy.array._run = self._series.count
+        copy.array.run = self._series.count
         return copy.array

@@ -11,13 +11,13 @@ from boxing.runtime.execution.binding import Bound, Thunk, nothing
 from boxing.runtime.execution.memory import Memory
 from boxing.schedule.steps import RankSteps
 
-Shards = dict[int, Array]
+Buffers = dict[int, Array]
 """By rank, for the ranks in this process."""
 Hosts = tuple[tuple[int, ...], ...]
 
 
 @dataclass(slots=True, eq=False)
-class Series:
+class RunCounter:
     """Operations that `members` must all do in one order: the runs of a plan, or a communicator's other calls."""
 
     key: int = 0
@@ -34,15 +34,15 @@ class Series:
 
 
 @dataclass
-class Machine:
+class BoundPlan:
     transport: str
-    series: Series
+    series: RunCounter
     calls: list[Thunk]
     """One run."""
     bound: list[Bound] = field(default_factory=list)
     """Each call with its step. Empty in a simulation, whose one call runs all ranks."""
-    inputs: dict[str, Shards] = field(default_factory=dict)
-    outputs: dict[str, Shards] = field(default_factory=dict)
+    inputs: dict[str, Buffers] = field(default_factory=dict)
+    outputs: dict[str, Buffers] = field(default_factory=dict)
     release: Thunk = nothing
     """Gives up what MPI holds for it. It doesn't call MPI, so a finaliser may call it."""
     restore_threads: Thunk = nothing

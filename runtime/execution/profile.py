@@ -16,7 +16,7 @@ from boxing.errors import ArgumentError, RunError, short_line
 from boxing.files import write_text
 from boxing.ir import Array, Node, Program
 from boxing.runtime.execution.binding import Bound, Thunk
-from boxing.runtime.execution.bound_plan import Machine, ranks_of
+from boxing.runtime.execution.bound_plan import BoundPlan, ranks_of
 from boxing.runtime.job.team import Team
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.fused import step_name
@@ -116,7 +116,7 @@ class Profile:
 
 
 def measure(
-    program: Program, topology: Topology, machine: Machine, team: Team, runs: int, run: Callable[[list[Thunk]], None]
+    program: Program, topology: Topology, machine: BoundPlan, team: Team, runs: int, run: Callable[[list[Thunk]], None]
 ) -> Profile:
     """Collective. `run` does one run with the calls given, which here read the clock between the machine's own."""
     if machine.transport == "simulate":
@@ -143,7 +143,7 @@ def measure(
     return Profile(list(_steps(nodes, topology, members)), members, runs)
 
 
-def _record(program: Program, nodes: list[Node], machine: Machine, moments: Array, zero: float) -> _Record:
+def _record(program: Program, nodes: list[Node], machine: BoundPlan, moments: Array, zero: float) -> _Record:
     place: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}
     makers = {node.results[0]: index for index, node in enumerate(nodes) if node.results}
     place |= {node: makers[node.args[0]] for node in program if isinstance(node.op, Wait)} | {None: len(nodes)}

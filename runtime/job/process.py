@@ -17,13 +17,13 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from boxing.errors import BoxingError, RunError
-from boxing.runtime.job.watchdog import Failure, Watch
+from boxing.runtime.job.watchdog import Failure, Watchdog
 from boxing.runtime.job.world import mpi, name_ranks
 
 SECONDS_TO_COMPARE = 0.1
 SECONDS_TO_LEAVE = 3.0
 
-watches: list[Watch] = []
+watchdogs: list[Watchdog] = []
 before_finalize: list[Callable[[], None]] = []
 _ending = threading.Event()
 
@@ -103,16 +103,16 @@ def _wait_for_turn(error: BaseException, text: str) -> set[int]:
     def failures_after(seconds: float) -> set[Failure]:
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            for watch in watches:
+            for watch in watchdogs:
                 watch.listen()
             time.sleep(0.001)
-        return {failure for watch in watches for failure in watch.failures}
+        return {failure for watch in watchdogs for failure in watch.failures}
 
     # A RunError tells that a peer is missing, and that peer's own error tells why.
     follows = isinstance(error, RunError)
     _flush()
     if not any(follows or other.kind == kind for other in failures_after(0.005)):
-        for watch in watches:
+        for watch in watchdogs:
             watch.announce(mine)
         heard = failures_after(SECONDS_TO_COMPARE)
         if not any(other < mine if other.kind == kind else follows for other in heard):
@@ -145,13 +145,13 @@ def _leave() -> None:
         # A daemon thread is ending the job.
         time.sleep(2 * SECONDS_TO_LEAVE)
         _abort("raised in a thread", 1)
-    for watch in watches:
+    for watch in watchdogs:
         watch.say_goodbye()
-    failed = any(watch.broken for watch in watches)
+    failed = any(watch.broken for watch in watchdogs)
     # `python -m mpi4py` may be about to abort the job, which we must not hold up.
     patience = SECONDS_TO_LEAVE if failed else 1.0 if "mpi4py.run" in sys.modules else math.inf
     start = time.monotonic()
-    while sum(not watch.all_have_left() for watch in watches):
+    while sum(not watch.all_have_left() for watch in watchdogs):
         waited = time.monotonic() - start
         if waited > patience:
             if failed:

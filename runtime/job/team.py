@@ -16,10 +16,10 @@ import numpy as np
 
 from boxing.errors import RunError, short_line, user_line
 from boxing.ir import Array
-from boxing.runtime.execution.bound_plan import Hosts, Series
+from boxing.runtime.execution.bound_plan import Hosts, RunCounter
 from boxing.runtime.execution.memory import as_bytes
 from boxing.runtime.job import blas, process
-from boxing.runtime.job.watchdog import Watch
+from boxing.runtime.job.watchdog import Watchdog
 from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_ranks
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class Team:
         self.cores = blas.share_of_cores(mine, [mine])
         return ((0,),)
 
-    def abandon(self, series: Series, error: BaseException) -> None:
+    def abandon(self, series: RunCounter, error: BaseException) -> None:
         """Record that this rank won't finish the operation that it has begun."""
         series.broken = f"{type(error).__name__}: {error}"[:500]
 
@@ -108,14 +108,14 @@ class MpiTeam(Team):
             time.sleep(min(waited / 100, 0.001))
         self.private.Set_errhandler(mpi().ERRORS_RETURN)
         self.comm = mpi().COMM_WORLD if same_ranks(comm, mpi().COMM_WORLD) else self.private
-        self.series = Series(members=range(self.size))
-        self.watch = Watch(self.private, self.series)
-        self.dropped: list[tuple[Series, list[Comm]]] = []
+        self.series = RunCounter(members=range(self.size))
+        self.watchdog = Watchdog(self.private, self.series)
+        self.dropped: list[tuple[RunCounter, list[Comm]]] = []
         self._pid = os.getpid()
         self._guard = ThreadGuard(
             "another thread is in a collective call on this communicator. Make such calls from one thread at a time."
         )
-        process.watches.append(self.watch)
+        process.watchdogs.append(self.watchdog)
 
     def exclusive(self) -> AbstractContextManager[None]:
         if os.getpid() != self._pid:
@@ -150,7 +150,7 @@ class MpiTeam(Team):
         """Wait for transfers that belong to the operation that the last `allgather` began."""
         series, test = self.series, mpi().Request.Testall
         try:
-            self.watch.wait(lambda: test(requests), series, lambda: (series.name, peers or series.members))
+            self.watchdog.wait(lambda: test(requests), series, lambda: (series.name, peers or series.members))
         except BaseException as error:
             series.in_flight = requests, buffers
             self.abandon(series, error)
@@ -178,14 +178,14 @@ class MpiTeam(Team):
         self.cores = blas.share_of_cores(mine, [allowance for _, allowance in neighbours])
         return tuple(map(tuple, group_ranks(self.allgather("loading a plan", neighbours[0][0])).values()))
 
-    def abandon(self, series: Series, error: BaseException) -> None:
+    def abandon(self, series: RunCounter, error: BaseException) -> None:
         super().abandon(series, error)
-        self.watch.abandon(series)
+        self.watchdog.abandon(series)
 
     def collect(self) -> None:
         while self.dropped and not mpi().Is_finalized():
             series, comms = self.dropped.pop()
-            self.watch.retire(series)
+            self.watchdog.retire(series)
             if not series.broken:
                 series.in_flight = None
                 for comm in comms:

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from boxing.errors import RunError
-from boxing.runtime.execution.bound_plan import Series
+from boxing.runtime.execution.bound_plan import RunCounter
 from boxing.runtime.job.world import Comm, mpi, name_ranks
 from boxing.wording import listed
 
@@ -36,7 +36,7 @@ class Report(NamedTuple):
     counts: dict[int, int]
     """Operations begun, for recent series."""
     abandoned: dict[int, str]
-    """Series in which this rank will do no more, and why."""
+    """RunCounter in which this rank will do no more, and why."""
     exited: bool = False
     key: int | None = None
     """The series in which it waits."""
@@ -52,29 +52,29 @@ class Failure(NamedTuple):
     """Equal on ranks whose messages would say the same."""
 
 
-class Watch:
-    def __init__(self, comm: Comm, own: Series) -> None:
+class Watchdog:
+    def __init__(self, comm: Comm, own: RunCounter) -> None:
         self._comm, self._own = comm, own
         self._rank: int = comm.rank
         self._peers = [rank for rank in range(comm.size) if rank != self._rank]
-        self._live: dict[int, Series] = {}
-        self._closed: deque[Series] = deque(maxlen=SERIES_REPORTED // 2)
+        self._live: dict[int, RunCounter] = {}
+        self._closed: deque[RunCounter] = deque(maxlen=SERIES_REPORTED // 2)
         self._heard: dict[int, Report] = {}
         self._unread: dict[int, Any] = {}
         self._notices: list[Any] = []
-        self.broken: list[Series] = []
+        self.broken: list[RunCounter] = []
         self.failures: set[Failure] = set()
 
-    def add(self, series: Series) -> None:
+    def add(self, series: RunCounter) -> None:
         self._live[series.key] = series
 
-    def retire(self, series: Series) -> None:
+    def retire(self, series: RunCounter) -> None:
         self._closed.append(self._live.pop(series.key))
 
     def wait(
         self,
         done: Callable[[], bool],
-        series: Series,
+        series: RunCounter,
         place: Callable[[], tuple[str, Collection[int]]],
         messages: bool = True,
     ) -> None:
@@ -111,7 +111,7 @@ class Watch:
             else:
                 self._heard[rank] = report
 
-    def abandon(self, series: Series) -> None:
+    def abandon(self, series: RunCounter) -> None:
         """Tell the peers that this rank won't finish its operation, so that they needn't wait for the timeout."""
         self.broken.append(series)
         self.announce(self._report(False))
@@ -147,7 +147,7 @@ class Watch:
                 peers.remove(peer)
         return peers
 
-    def _diagnose(self, series: Series, mine: Report, waited: float) -> str | None:
+    def _diagnose(self, series: RunCounter, mine: Report, waited: float) -> str | None:
         waiting = f"rank {self._rank} is waiting in {mine.where}"
         for peer in mine.awaited:
             theirs = self._heard.get(peer)

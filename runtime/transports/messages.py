@@ -12,7 +12,7 @@ from typing import Any
 from boxing.errors import LimitError
 from boxing.ir import Node
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
-from boxing.runtime.execution.bound_plan import Series
+from boxing.runtime.execution.bound_plan import RunCounter
 from boxing.runtime.execution.memory import Memory, as_bytes
 from boxing.runtime.execution.packets import live_bytes
 from boxing.runtime.job.team import FIRST_PLAN_TAG, GROUP_TAG, MpiTeam
@@ -32,7 +32,7 @@ class MessageBinder:
     """Making one is collective. Each plan has its own tag and communicators, so two plans' data can never meet."""
 
     def __init__(
-        self, team: MpiTeam, series: Series, memory: Memory, mine: RankSteps, groups: tuple[tuple[int, ...], ...]
+        self, team: MpiTeam, series: RunCounter, memory: Memory, mine: RankSteps, groups: tuple[tuple[int, ...], ...]
     ) -> None:
         self._team, self._series, self._memory = team, series, memory
         self._tag = FIRST_PLAN_TAG + series.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
@@ -95,7 +95,7 @@ class MessageBinder:
         return poll if slots else nothing
 
     def _finish(self, entries: list[tuple[int, tuple[int, ...]]], origin: Node | None) -> Thunk:
-        requests, series, wait = self._requests, self._series, self._team.watch.wait
+        requests, series, wait = self._requests, self._series, self._team.watchdog.wait
         slots, spins = [slot for slot, _ in entries], range(SPINS if self._team.cores >= 1 else 1)
 
         def place() -> tuple[str, set[int]]:

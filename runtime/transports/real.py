@@ -9,7 +9,7 @@ from boxing.backends import Backend, capabilities, choose_backend
 from boxing.errors import LimitError, short_line, user_line, warn
 from boxing.ir import Array
 from boxing.runtime.execution.binding import Bound, LocalBinder, in_turn, nothing
-from boxing.runtime.execution.bound_plan import Hosts, Machine, Series, ranks_of
+from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, RunCounter, ranks_of
 from boxing.runtime.execution.memory import HOST, Memory, allocate, free_address_space, require_memory, shared_limits
 from boxing.runtime.job import blas
 from boxing.runtime.job.team import MpiTeam, Team
@@ -47,7 +47,7 @@ def require_host_memory(team: Team, needed: int, mapped: int = 0) -> None:
 
 def real_machine(
     compiled: Compiled, lower: Lower, variables: Mapping[Space, Array], team: Team, transport: str, timeout: float
-) -> Machine:
+) -> BoundPlan:
     """Collective."""
     members = ranks_of(compiled.program)
     hosts: Hosts = tuple((rank,) for rank in members)
@@ -70,8 +70,8 @@ def real_machine(
     spaces = {} if segment is None else {Space(SHARED, host[0]): segment.arena}
     spaces |= {space: allocate(size) for space, size in sizes.items() if space not in spaces and space not in variables}
     used = "mpi" if transport == "mpi" or len(hosts) == len(members) > 1 else "shared"
-    series = Series(0, f"the plan loaded at {short_line(user_line())}", frozenset(members), timeout)
-    machine = Machine(used, series, [])
+    series = RunCounter(0, f"the plan loaded at {short_line(user_line())}", frozenset(members), timeout)
+    machine = BoundPlan(used, series, [])
     machine.restore_threads = blas.limit_threads(team.cores)
     try:
         backend = choose_backend(compiled, team.allgather("loading a plan", capabilities.of_this_process()))
@@ -96,13 +96,13 @@ def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> No
 
 
 def _bind(
-    machine: Machine, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
+    machine: BoundPlan, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
 ) -> None:
     mine, local = lowered.ranks.get(team.rank, RankSteps()), LocalBinder(memory, backend)
     messages = signals = None
     if isinstance(team, MpiTeam):
         machine.series.key = team.series.count
-        team.watch.add(machine.series)
+        team.watchdog.add(machine.series)
         messages = MessageBinder(team, machine.series, memory, mine, lowered.groups)
         machine.release = partial(team.dropped.append, (machine.series, messages.communicators))
         if segment is not None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from boxing.ir import Array, Node
 from boxing.runtime.execution.binding import Thunk, in_turn, name_origin
-from boxing.runtime.execution.bound_plan import Series
+from boxing.runtime.execution.bound_plan import RunCounter
 from boxing.runtime.execution.memory import show_bytes
 from boxing.runtime.job import forks, process
 from boxing.runtime.job.team import MpiTeam, Team
@@ -167,7 +167,7 @@ def _fence() -> Thunk:
 class SignalBinder:
     """A rank's counter only rises: it is `stride` for each run that it has ended, plus its last mark."""
 
-    def __init__(self, team: MpiTeam, series: Series, segment: Segment, lowered: Lowered) -> None:
+    def __init__(self, team: MpiTeam, series: RunCounter, segment: Segment, lowered: Lowered) -> None:
         self._team, self._series, self._counters = team, series, segment.counters
         steps = [step for rank in lowered.ranks.values() for step in rank.steps]
         self._stride = 1 + max((step.mark for step in steps if isinstance(step, Signal | Await)), default=0)
@@ -192,7 +192,7 @@ class SignalBinder:
         offset = step.mark - stride * (1 + step.previous_run)
         spins, wait, has_messages = (
             range(SPINS if self._team.cores >= 1 else 0),
-            self._team.watch.wait,
+            self._team.watchdog.wait,
             self._has_messages,
         )
 

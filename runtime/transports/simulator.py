@@ -21,7 +21,7 @@ from boxing.backends import Backend
 from boxing.errors import VerificationError
 from boxing.ir import Array
 from boxing.runtime.execution.binding import UFUNCS, LocalBinder, Thunk, name_origin
-from boxing.runtime.execution.bound_plan import Hosts, Machine, Series
+from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, RunCounter
 from boxing.runtime.execution.memory import Memory, allocate, as_bytes
 from boxing.runtime.execution.packets import live_bytes
 from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Lowered, Receive, Reduce, Send, Signal, Space
@@ -50,10 +50,10 @@ class _Transfer:
 
 def simulated_machine(
     lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated, backend: Backend
-) -> Machine:
+) -> BoundPlan:
     memory = Memory({**{space: allocate(size, JUNK) for space, size in lowered.sizes.items()}, **variables})
     binder = LocalBinder(memory, backend)
-    machine = Machine("simulate", Series(), [_Simulation(lowered, memory, binder, settings).run])
+    machine = BoundPlan("simulate", RunCounter(), [_Simulation(lowered, memory, binder, settings).run])
     for rank, steps in lowered.ranks.items():
         for ref in steps.inputs.values():
             memory[ref][...] = 0

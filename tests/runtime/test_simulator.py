@@ -8,7 +8,7 @@ import pytest
 import boxing as bx
 from boxing import B, P, S
 from boxing.errors import VerificationError
-from boxing.runtime.execution import loading
+from boxing.frontend import loading
 from boxing.runtime.transports.simulator import Simulated
 from boxing.schedule.steps import Await, Call, Finish, Signal
 from tests.runtime.support import addends, assert_holds, boxed
@@ -38,7 +38,7 @@ def test_any_hosts_and_any_order_give_the_value(hosts):
 def run_without(unwanted, simulated):
     g = bx.Graph()
     g.output("y", np.tanh(g.input("x", X.shape, X.dtype, MESH.layout(S(0)))).sum(0), MESH.layout(B))
-    request = bx.compile(g)._request
+    request = bx.compile(g).request
 
     def lower(*args):
         lowered = request.lower(*args)

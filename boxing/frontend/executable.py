@@ -11,16 +11,17 @@ import numpy as np
 
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, RunError, UnknownNameError
+from boxing.frontend.array import Array
+from boxing.frontend.ports import Port, check_replicas, unknown_name
+from boxing.frontend.ragged_port import PacketPort
+from boxing.frontend.variables import Variables, unset_error
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
-from boxing.runtime.arrays.array import Array, Form
-from boxing.runtime.arrays.ports import Port, check_replicas, unknown_name
-from boxing.runtime.arrays.ragged_port import PacketPort
 from boxing.runtime.arrays.results import Result
-from boxing.runtime.arrays.variables import Variables, unset_error
+from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import Thunk, name_origin
-from boxing.runtime.execution.bound_plan import Machine, Shards
+from boxing.runtime.execution.bound_plan import BoundPlan, Buffers
 from boxing.runtime.execution.memory import read_only
 from boxing.runtime.execution.profile import Profile, measure
 from boxing.runtime.job.team import FORKED, Team
@@ -62,9 +63,9 @@ class Executable:
     def __init__(
         self,
         program: Program,
-        machine: Machine,
+        machine: BoundPlan,
         variables: Variables,
-        form_of: Callable[..., Form],
+        form_of: Callable[..., ArrayType],
         rank: int,
         team: Team,
         debug: bool,
@@ -76,11 +77,11 @@ class Executable:
         self._machine, self._series, self._calls = machine, machine.series, machine.calls
         self._team, self._debug, self._rank = team, debug, rank
         self._lock = variables._guard.lock
-        self._forms: dict[str, list[Form]] = {}
+        self._forms: dict[str, list[ArrayType]] = {}
         """Of the input and the output that have each name."""
         self._ports: dict[str, Port] = {}
         self._donated: set[str] = set()
-        self._results: list[tuple[str, Callable[[], Array]]] = []
+        self._results: list[tuple[str, Callable[[], Shards]]] = []
         self._verdicts: list[tuple[Callable[[NDArray], None], NDArray]] = []
         outputs = {}
         for node in program:
@@ -109,7 +110,7 @@ class Executable:
         self.inputs._ragged = self._ports.keys() - dense
         self.outputs = Views("output", outputs)
         self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
-        self._bound: dict[str, Shards | None] = {}
+        self._bound: dict[str, Buffers | None] = {}
         """A bound value is saved only while its input's memory may hold something else."""
         self._failure: str | None = None
         self._ready = False
@@ -187,7 +188,7 @@ class Executable:
         self._run()
         results = {}
         for name, take in self._results:
-            results[name] = take()
+            results[name] = Array(take())
         return results
 
     def bind(self, /, **inputs: Any) -> Self:
@@ -221,7 +222,7 @@ class Executable:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
         self._failure, self._ready, self._plain = _CLOSED, False, None
         self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
-        self._machine = Machine(self.transport, self._series, [])
+        self._machine = BoundPlan(self.transport, self._series, [])
         for part in self.inputs, self.outputs, self.variables:
             part._close()
         self._release()
@@ -254,7 +255,7 @@ class Executable:
         for name, shards in given.items():
             self._ports[name].write(shards)
 
-    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Shards]:
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Buffers]:
         given = {}
         for name, value in inputs.items():
             if name in self.variables:
@@ -328,5 +329,5 @@ def _plain_input(name: str, port: Port) -> _PlainInput:
     return name, port.form.shape, port.form.dtype, slices[0] if len(slices) == 1 else tuple(slices) or None, view
 
 
-def _own_view(views: Shards, rank: int) -> NDArray | None:
+def _own_view(views: Buffers, rank: int) -> NDArray | None:
     return views[rank].view() if rank in views else None

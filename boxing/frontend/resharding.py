@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from boxing.errors import ArgumentError, DTypeError
+from boxing.frontend.array import Array
+from boxing.frontend.executable import Executable
 from boxing.graph import Graph
 from boxing.ir import Spec
 from boxing.ir.spec import fitted
@@ -13,8 +15,6 @@ from boxing.layouts import Layout
 from boxing.passes.options import Options
 from boxing.passes.pipeline import run_passes
 from boxing.plan import Plan
-from boxing.runtime.arrays.array import Array
-from boxing.runtime.execution.executable import Executable
 
 CACHED_PLANS = 16
 """Each holds buffers for its arrays, so the least recently used is closed beyond this many."""
@@ -56,8 +56,8 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
         moves.append((spec, array.layout, layout))
     if not arrays:
         return []
-    comm = arrays[0]._comm
-    if any(array._comm != comm for array in arrays):
+    comm = arrays[0].storage.type.comm
+    if any(array.storage.type.comm != comm for array in arrays):
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
     # The entry keeps the communicator's object alive, so its id can't pass to another.
     key = id(comm), tuple(moves)

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, LayoutError, ShapeError, UnknownNameError
+from boxing.frontend.array import Array
+from boxing.frontend.deferred import DeferredArray
 from boxing.ir import Array as NDArray
 from boxing.ir import DType
 from boxing.ir.spec import BFLOAT16, as_dtype
 from boxing.layouts import Layout, box_shape, box_slices
-from boxing.runtime.arrays.array import Array, Form
-from boxing.runtime.execution.bound_plan import Shards
+from boxing.runtime.arrays.shards import ArrayType, Shards
+from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.execution.memory import as_bytes
-from boxing.runtime.job.deferred import DeferredArray
 from boxing.runtime.job.team import Team
 from boxing.runtime.job.world import name_ranks, same_ranks
 from boxing.schedule.local import identity
@@ -28,7 +29,7 @@ _PYTHON_VALUES = (bool, int, float, complex, list, tuple)
 class Port:
     """An input or a variable, with the memory of its shards in this process."""
 
-    def __init__(self, kind: str, name: str, form: Form, views: Shards) -> None:
+    def __init__(self, kind: str, name: str, form: ArrayType, views: Buffers) -> None:
         self.form, self.views = form, views
         self.layout = form.fitted
         self.title = f'{kind} "{name}"'
@@ -37,12 +38,12 @@ class Port:
             rank: (*box_slices(self.layout.box(form.shape, rank) or ()), ...) for rank in views
         }
 
-    def shards_of(self, value: Any) -> Shards:
+    def shards_of(self, value: Any) -> Buffers:
         """The parts of `value` that go into `views`. It checks the value, and copies and changes nothing."""
         if isinstance(value, DeferredArray) and self.form.comm is None:
-            value = value._simulated
+            value = value.simulated
         if isinstance(value, Array):
-            return self._from_array(value)
+            return self._from_storage(value.storage)
         if value is None and not self.views:
             return {}
         if self.layout.partial:
@@ -64,19 +65,19 @@ class Port:
         self._check_dtype(whole.dtype)
         return {rank: whole[index] for rank, index in self.indices.items()}
 
-    def write(self, shards: Shards) -> None:
+    def write(self, shards: Buffers) -> None:
         for rank, view in self.views.items():
             view[...] = shards[rank]
 
-    def snapshot(self) -> Shards:
+    def snapshot(self) -> Buffers:
         return {rank: view.copy() for rank, view in self.views.items()}
 
-    def _from_array(self, array: Array) -> Shards:
+    def _from_storage(self, storage: Shards) -> Buffers:
         if not self.views:
             return {}
-        given, form = array._form, self.form
-        if given[:4] == form[:4] and array._shards.keys() == self.views.keys():
-            return array._shards
+        given, form = storage.type, self.form
+        if given[:4] == form[:4] and storage.buffers.keys() == self.views.keys():
+            return storage.buffers
         if given.shape != form.shape:
             raise ShapeError(f"{self._what} must be {form.shape}, but is {given.shape}. Pass an array of that shape.")
         if given.layout is not form.layout and given.fitted != self.layout:
@@ -85,7 +86,7 @@ class Port:
                 "Move it with bx.reshard(array, layout), or declare it with the array's .layout."
             )
         if given.comm is None or same_ranks(given.comm, form.comm):
-            shards = {rank: array._shard(rank) for rank in self.views}
+            shards = {rank: storage.buffer(rank) for rank in self.views}
         else:
             shards = {rank: self._offered(given.offered or {}, rank) for rank in self.views}
         for shard in shards.values():
@@ -152,7 +153,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> UnknownNameEr
     )
 
 
-def check_replicas(port: Port, shards: Shards, team: Team) -> None:
+def check_replicas(port: Port, shards: Buffers, team: Team) -> None:
     """Collective if the layout has replicas: raise on every rank unless they hold the same bits."""
     layout, mesh = port.layout, port.layout.mesh
     if not layout.replica_axes:

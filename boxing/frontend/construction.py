@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, BoxingError, DTypeError, LayoutError, ShapeError
+from boxing.frontend.array import Array
+from boxing.frontend.deferred import DeferredArray
+from boxing.frontend.ports import addend_of, as_ndarray
+from boxing.frontend.reading import checked_root, require_ranks
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.layouts import DimSplit, Layout, box_shape, part_of
 from boxing.layouts.boxes import pieces_of_sizes
-from boxing.runtime.arrays.array import Array, Form, checked_root, require_ranks
-from boxing.runtime.arrays.ports import addend_of, as_ndarray
-from boxing.runtime.job.deferred import DeferredArray
+from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.job.team import mpi_team
 from boxing.runtime.job.world import Comm, communicator, name_ranks, would_start_mpi
 from boxing.sparse.values import RaggedShards, is_ragged, stand_in
@@ -58,7 +60,7 @@ def _from_shards(shards: Mapping[int, Any], layout: Layout, shape: Shape, comm: 
     held = {r: given[r] for r in (mesh.ranks if comm is None else [rank]) if r in given and r in mesh.positions}
     dtype = _common_dtype({r: shard.dtype for r, shard in (held or given).items()})
     _check_shapes({r: shard.shape for r, shard in held.items()}, fitted(layout, Spec(shape, dtype), "the array"), shape)
-    return Array(Form(shape, dtype, layout, comm, rank, offered=given), held)
+    return Array(Shards(ArrayType(shape, dtype, layout, comm, rank, offered=given), held))
 
 
 def from_local(array: Any, layout: Layout, shape: Any = None, *, comm: Comm | None = None) -> Array:
@@ -85,7 +87,7 @@ def from_local(array: Any, layout: Layout, shape: Any = None, *, comm: Comm | No
         layout, spec = _join({r: specs[r] for r in mesh.ranks}, layout)
     held = {} if shard is None else {r: shard for r in (mesh.ranks if comm is None else [rank]) if r in mesh.positions}
     _check_shapes({r: s.shape for r, s in held.items()}, fitted(layout, spec, "the array"), spec.shape)
-    return Array(Form(*spec, layout, comm, rank, offered=None if shard is None else {None: shard}), held)
+    return Array(Shards(ArrayType(*spec, layout, comm, rank, offered=None if shard is None else {None: shard}), held))
 
 
 def from_root(array: Any, layout: Layout, root: int = 0, *, comm: Comm | None = None) -> Array:
@@ -95,7 +97,7 @@ def from_root(array: Any, layout: Layout, root: int = 0, *, comm: Comm | None = 
         whole = as_ndarray(array, "the root's array")
         fit = fitted(layout, Spec(whole.shape, whole.dtype), "the array")
         shards = {rank: np.array(_part(whole, fit, rank), order="C") for rank in mesh.ranks}
-        return Array(Form(whole.shape, whole.dtype, layout, None, 0), shards)
+        return Array(Shards(ArrayType(whole.shape, whole.dtype, layout, None, 0), shards))
     require_ranks(layout, comm)
     team, root = mpi_team(comm), checked_root(root, comm.size)
     with team.exclusive():
@@ -124,7 +126,7 @@ def _scattered(array: Any, layout: Layout, root: int, comm: Comm) -> Array:
         elif team.rank == rank:
             held[rank] = np.empty(box_shape(fit.box(spec.shape, rank) or ()), spec.dtype)
             team.receive(held[rank], root)
-    return Array(Form(*spec, layout, team.comm, team.rank), held)
+    return Array(Shards(ArrayType(*spec, layout, team.comm, team.rank), held))
 
 
 def _part(whole: NDArray, layout: Layout, rank: int) -> NDArray:

@@ -5,34 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from boxing.frontend.array import Array
 from boxing.ir import DType, Shape
 from boxing.layouts import Layout
-from boxing.runtime.arrays.array import Array
 
 
 class DeferredArray(Array):
-    """A simulation takes `_simulated`. Any other use of the data starts MPI, and makes this the job's array."""
+    """A simulation takes `simulated`. Any other use of the data starts MPI, and makes this the job's array."""
 
-    __slots__ = ("_in_job", "_simulated")
+    __slots__ = ("_in_job", "simulated")
 
     def __init__(self, simulated: Array, in_job: Callable[[], Array]) -> None:
-        self._simulated, self._in_job = simulated, in_job
+        self.simulated, self._in_job = simulated, in_job
 
     def __getattr__(self, name: str) -> Any:
-        if name not in Array.__slots__:
+        if name != "storage":
             raise AttributeError(f"'Array' object has no attribute {name!r}")
-        array = self._in_job()
-        super().__init__(array._form, array._shards)
-        return getattr(array, name)
+        super().__init__(self._in_job().storage)
+        return self.storage
 
     @property
     def shape(self) -> Shape:
-        return self._simulated.shape
+        return self.simulated.shape
 
     @property
     def dtype(self) -> DType:
-        return self._simulated.dtype
+        return self.simulated.dtype
 
     @property
     def layout(self) -> Layout:
-        return self._simulated.layout
+        return self.simulated.layout

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from boxing.errors import LayoutError, RunError, ShapeError
+from boxing.frontend.array import Array
+from boxing.frontend.ports import Port, addend_of, check_replicas, unknown_name
 from boxing.ir import Array as NDArray
 from boxing.ir import Literal
 from boxing.layouts import box_shape
-from boxing.runtime.arrays.array import Array, Form
-from boxing.runtime.arrays.ports import Port, addend_of, check_replicas, unknown_name
-from boxing.runtime.execution.bound_plan import Shards
+from boxing.runtime.arrays.shards import ArrayType, Shards
+from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.execution.memory import as_bytes, zeros
 from boxing.runtime.job.team import Team, ThreadGuard
 from boxing.schedule.steps import Space
@@ -24,14 +25,16 @@ _IN_USE = "another thread is using this executable, or one that shares its varia
 class Storage:
     """One variable's shards in this process. Plans that share the variable have the same object."""
 
-    shards: Shards
+    shards: Buffers
     is_set: bool = False
 
 
 class Variables(Mapping[str, Array]):
     """`exe.variables`: gets and sets by copy. `_storage[name]` has the memory itself."""
 
-    def __init__(self, forms: Mapping[str, Form], ranks: Iterable[int], team: Team, share: Variables | None) -> None:
+    def __init__(
+        self, forms: Mapping[str, ArrayType], ranks: Iterable[int], team: Team, share: Variables | None
+    ) -> None:
         self._team, self._closed = team, False
         self._guard: ThreadGuard = ThreadGuard(_IN_USE) if share is None else share._guard
         """Held during runs too. Executables that share variables have the same one."""
@@ -52,7 +55,7 @@ class Variables(Mapping[str, Array]):
         if not self._storage[name].is_set:
             raise unset_error([name])
         with self._guard:
-            return Array(port.form._replace(name=port.title), port.snapshot())
+            return Array(Shards(port.form._replace(name=port.title), port.snapshot()))
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -85,7 +88,7 @@ class Variables(Mapping[str, Array]):
             raise unknown_name("variable", name, self._ports)
         return self._ports[name]
 
-    def _write(self, name: str, shards: Shards) -> None:
+    def _write(self, name: str, shards: Buffers) -> None:
         self._ports[name].write(shards)
         self._storage[name].is_set = True
 
@@ -121,7 +124,7 @@ def unset_error(names: list[str]) -> RunError:
     )
 
 
-def _check_shareable(name: str, form: Form, other: Form) -> None:
+def _check_shareable(name: str, form: ArrayType, other: ArrayType) -> None:
     if (form.shape, form.dtype, form.fitted) != (other.shape, other.dtype, other.fitted):
         raise (LayoutError if form[:2] == other[:2] else ShapeError)(
             f'variable "{name}" is {form} here, but {other} in the executable given as share=. '

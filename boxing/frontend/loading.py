@@ -3,54 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from boxing.backends import capabilities, choose_backend
-from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, LimitError, RunError
-from boxing.ir import Literal, Program, Spec
+from boxing.frontend.array import Array
+from boxing.frontend.executable import Executable
+from boxing.frontend.ports import unknown_name
+from boxing.frontend.variables import Variables
+from boxing.ir import Spec
 from boxing.ir.structure import Assign, Input, Variable
 from boxing.layouts import Layout
 from boxing.layouts.volumes import held
-from boxing.runtime.arrays.array import Array, Form
-from boxing.runtime.arrays.ports import unknown_name
-from boxing.runtime.arrays.variables import Variables
+from boxing.runtime.arrays.shards import ArrayType
 from boxing.runtime.execution import agreement
-from boxing.runtime.execution.bound_plan import Hosts, Machine, ranks_of
-from boxing.runtime.execution.executable import Executable
+from boxing.runtime.execution.bound_plan import BoundPlan, ranks_of
 from boxing.runtime.execution.memory import available_bytes, require_memory
+from boxing.runtime.execution.request import LoadRequest
 from boxing.runtime.job import process, world
 from boxing.runtime.job.team import ALONE, Team, team_of
 from boxing.runtime.transports.real import real_machine, require_host_memory
 from boxing.runtime.transports.simulator import Simulated, simulated_machine
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.steps import Lowered
 
 TRANSPORTS = ("auto", "shared", "mpi", "simulate")
 MAX_SIMULATED_RANKS = 4096
 _SIMULATE_LESS = "Simulate smaller tensors or a smaller mesh. print(plan) needs no memory."
-
-
-@dataclass(frozen=True)
-class LoadRequest:
-    compiled: Compiled
-    lower: Callable[[Compiled, Hosts, Sequence[int] | None], Lowered]
-    initial: Mapping[str, Literal]
-    """Variables with a scalar or whole-array init."""
-    initializer: Compiled | None
-    """A program that assigns the variables with a lazy init. It runs once, at load."""
-    peak_bytes: int
-    whole_job: bool
-    """No mesh named its ranks, so the communicator must have exactly the plan's."""
-    topology: Topology | None = None
-    """For the predictions beside a profile's times."""
-
-    @property
-    def nodes(self) -> Program:
-        return self.compiled.program + (self.initializer.program if self.initializer else ())
 
 
 def load(
@@ -147,7 +128,7 @@ class _Loader:
         for name in assigned:
             self.variables._storage[name].is_set = True
 
-    def _machine(self, compiled: Compiled) -> Machine:
+    def _machine(self, compiled: Compiled) -> BoundPlan:
         transport, spaces, members = self._transport, self.variables._spaces(), ranks_of(compiled.program)
         if not isinstance(transport, Simulated):
             return real_machine(compiled, self._request.lower, spaces, self._team, transport, self._timeout)
@@ -157,8 +138,8 @@ class _Loader:
         require_memory(sum(lowered.sizes.values()), available_bytes(), "simulating this plan", _SIMULATE_LESS)
         return simulated_machine(lowered, spaces, transport, choose_backend(compiled, [capabilities.of_this_process()]))
 
-    def _form_of(self, spec: Spec, layout: Layout) -> Form:
-        return Form(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)
+    def _form_of(self, spec: Spec, layout: Layout) -> ArrayType:
+        return ArrayType(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)
 
     def _shared_variables(self, share: Executable | None) -> Variables | None:
         if share is None:

@@ -1,0 +1,67 @@
+"""The storage of a computed tensor: the shards that this process holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from boxing.errors import ArgumentError
+from boxing.ir import Array, DType, Shape, Spec
+from boxing.layouts import Layout
+from boxing.runtime.execution.bound_plan import Buffers
+from boxing.runtime.job.team import ALONE, Team, mpi_team
+from boxing.runtime.job.world import Comm
+
+
+class ArrayType(NamedTuple):
+    """All about a computed tensor but its data."""
+
+    shape: Shape
+    dtype: DType
+    layout: Layout
+    """As the user spelt it."""
+    comm: Comm | None
+    """None where this process holds every shard."""
+    rank: int
+    timeout: float | None = None
+    offered: Mapping[Any, Array] | None = None
+    """All that the user gave, under None if they named no rank. A plan on another communicator picks from it."""
+    name: str = ""
+    """Of the output or variable that it came from."""
+
+    @property
+    def fitted(self) -> Layout:
+        return self.layout.fit(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} as {self.fitted!r}"
+
+
+class Shards:
+    """A tensor's buffers by rank: this rank's in a job, none outside the mesh, and every rank's in a simulation."""
+
+    __slots__ = ("buffers", "run", "type")
+
+    def __init__(self, type: ArrayType, buffers: Buffers, run: int = 0) -> None:
+        self.type = type
+        self.buffers = buffers
+        self.run = run
+        """Which run of its plan made it, for messages."""
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.type.shape, self.type.dtype)
+
+    @property
+    def layout(self) -> Layout:
+        return self.type.layout
+
+    @property
+    def team(self) -> Team:
+        """Collective, if nothing has used the communicator yet."""
+        return ALONE if self.type.comm is None else mpi_team(self.type.comm, self.type.timeout)
+
+    def buffer(self, rank: int) -> Array:
+        if rank not in self.buffers:
+            raise ArgumentError(f"this array was given no shard for rank {rank}. Give one for each rank of its mesh.")
+        return self.buffers[rank]
