@@ -95,6 +95,11 @@ class Plan:
         """The largest rank's buffers at their peak: inputs, variables, outputs and scratch."""
         return self._compilation.memory.peak_bytes
 
+    @property
+    def predicted_run_seconds(self) -> float:
+        """One whole run on the plan's topology: the critical path through every rank's compute and communication."""
+        return self._facts.timeline.seconds
+
     def simulate(self, /, **values: Any) -> dict[str, Array]:
         """One run of every rank in this process. Takes inputs and variables by name."""
         from boxing.frontend import loading

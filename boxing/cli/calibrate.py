@@ -24,6 +24,7 @@ from boxing.runtime.job.team import Team, team_of
 from boxing.wording import counted, duration, size, table
 
 SMALLEST = 4 << 10
+STEPS = 200
 ROUNDS = 3
 """The sizes are gone through several times, so that a busy spell spoils no one of them."""
 CHANGES: dict[str, tuple[Placement, Placement]] = {
@@ -72,14 +73,22 @@ def calibrated(team: Team, largest: int, transport: str) -> Topology:
         topology = replace(topology, latency=latency, bandwidth=bandwidth, timings=tuple(timings))
     if len(hosts) > 1:
         # Ranks of one host share its link, so they all take part.
-        latency, bandwidth = _link(
-            _timings(team, hosts[0] + hosts[1], ["all_reduce"], [SMALLEST, largest // 4], transport)
-        )
-        rounds = (len(hosts[0] + hosts[1]) - 1).bit_length()
-        topology = replace(
-            topology, ranks_per_host=len(fullest), network_latency=latency / rounds, network_bandwidth=bandwidth
-        )
+        ranks = hosts[0] + hosts[1]
+        small, large = _timings(team, ranks, ["all_reduce"], [SMALLEST, largest // 4], transport)
+        topology = _with_network(replace(topology, ranks_per_host=len(fullest)), len(ranks), small, large)
     return topology
+
+
+def _with_network(topology: Topology, ranks: int, small: _Timing, large: _Timing) -> Topology:
+    """From all-reduces over two hosts, less the part that the model puts within a host, up to half of the time."""
+    far = large.busiest / (ranks - 1)
+    local = (large.busiest - far) / topology.bandwidth
+    rounds = (ranks // 2 - 1).bit_length()
+    return replace(
+        topology,
+        network_latency=max(small.seconds - rounds * topology.latency, small.seconds / 2),
+        network_bandwidth=far / max(large.seconds - local, large.seconds / 2),
+    )
 
 
 def _link(timings: list[_Timing]) -> tuple[float, float]:
@@ -117,7 +126,7 @@ def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Ti
 def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
     """With every rank at work at once, as they compete for memory in a run."""
     source, matrix = np.ones(largest // 4, np.uint8), np.ones((512, 512), np.float32)
-    target, product = source.copy(), matrix.copy()
+    target, product, row = source.copy(), matrix.copy(), np.zeros(16, np.float32)
 
     def rate(amount: float, work: Callable[[], object]) -> float:
         times = []
@@ -128,6 +137,7 @@ def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
         return amount / max(team.allgather("calibrating", median(times)))
 
     return {
+        "step_latency": 1 / rate(STEPS, lambda: [np.add(row, row, out=row) for _ in range(STEPS)]),
         "copy_bandwidth": rate(source.nbytes, lambda: np.copyto(target, source)),
         "flops": rate(2 * len(matrix) ** 3, lambda: np.matmul(matrix, matrix, out=product)),
     }
@@ -142,6 +152,7 @@ def _report(topology: Topology, hosts: Hosts) -> Iterator[str]:
         [
             ["within a host", link(bool(topology.timings), topology.latency, topology.bandwidth)],
             ["between hosts", link(len(hosts) > 1, topology.network_latency, topology.network_bandwidth)],
+            ["starting a step", duration(topology.step_latency)],
             ["copying", f"{size(topology.copy_bandwidth)}/s"],
             ["matmul", f"{topology.flops / 1e9:.0f} GFLOP/s"],
         ]

@@ -20,6 +20,7 @@ def plan_json(facts: Facts) -> str:
         "totals": _totals(facts.totals),
         "baseline": _totals(facts.baseline),
         "peak_bytes": facts.compilation.memory.peak_bytes,
+        "predicted_run_seconds": facts.timeline.seconds,
         "collectives": [_collective(transfer, meshes) for transfer in facts.transfers],
         "warnings": [{"code": s.code, "message": s.message, "source": s.source} for s in surprises(facts)],
     }

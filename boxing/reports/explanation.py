@@ -12,7 +12,6 @@ from boxing.reports.facts import Facts, Member, Transfer
 from boxing.reports.stages import pass_table
 from boxing.reports.summary import common_name, folded, headline, notes
 from boxing.reports.surprises import surprises
-from boxing.reports.timeline import predict
 from boxing.schedule.collective import Pattern
 from boxing.schedule.fused import step_name
 from boxing.wording import counted, duration, numbers, size, table
@@ -23,7 +22,7 @@ LONGEST_CODE = 200
 
 
 def explanation(facts: Facts) -> Iterator[str]:
-    timeline, totals, baseline = predict(facts.program, facts.topology), facts.totals, facts.baseline
+    timeline, totals, baseline = facts.timeline, facts.totals, facts.baseline
     yield headline(facts)
     hidden = totals.seconds - timeline.waiting
     yield (

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.cost.model import Topology, bytes_received, communication_seconds, hops_of, node_seconds
+from boxing.cost.timeline import Timeline, predict
 from boxing.cost.traffic import received, volume
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Cause, Check, Sink
@@ -171,6 +172,10 @@ class Facts:
     @cached_property
     def totals(self) -> Totals:
         return totals_of(self.program, self.topology)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return predict(self.program, self.topology)
 
     @cached_property
     def baseline(self) -> Totals:

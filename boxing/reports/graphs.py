@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from boxing.cost.model import slowest_rank_seconds
+from boxing.cost.model import node_seconds
 from boxing.errors import short_line
 from boxing.ir import Node, Value
 from boxing.ir.structure import Check, Constant, Input, Sink
@@ -55,7 +55,7 @@ def to_networkx(facts: Facts) -> Any:
             role=role_of(node),
             source=node.source,
             bytes_received=received.get(node, 0),
-            predicted_seconds=slowest_rank_seconds(node, facts.topology),
+            predicted_seconds=node_seconds(node, facts.topology),
         )
     for maker, reader, value in edges_of(steps):
         described = {"name": facts.names[value], "shape": value.shape, "dtype": str(value.dtype)}

@@ -19,7 +19,6 @@ from boxing.reports.graphs import edges_of, name_of, role_of, steps_of
 from boxing.reports.stages import pass_table
 from boxing.reports.summary import folded, notes
 from boxing.reports.surprises import surprises
-from boxing.reports.timeline import predict
 from boxing.reports.traffic_matrix import Floats, TrafficMatrices
 from boxing.schedule.collective import Wait
 from boxing.wording import numbers, printable
@@ -45,7 +44,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
     tensor_at = {value: index for index, value in enumerate(maker)}
     lines: _Index[str] = _Index()
     maps: _Index[tuple[Layout, Spec, str]] = _Index()
-    timeline = predict(facts.program, facts.topology)
+    timeline = facts.timeline
     span = dict(zip(facts.program, timeline.spans))
     idle = {maker[node.args[0]]: span[node] for node in facts.program if isinstance(node.op, Wait)}
 

@@ -1,7 +1,7 @@
 """The cheapest way from one layout to another.
 
-With nothing to reduce there is one hop, in which each rank receives just what it lacks. The
-search is only over where to put reductions, and over how a tensor lies when it turns into addends.
+With nothing to reduce, each rank receives just what it lacks. The search is only over where to put
+reductions, how a tensor lies when it turns into addends, and who takes what over the network.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from boxing.cost.model import Topology, kept_bytes, link_of
 from boxing.cost.patterns import pattern_of
+from boxing.cost.topology import Topology
 from boxing.cost.traffic import outside_source, volume
+from boxing.cost.transfers import bytes_by_level, crosses_hosts, kept_bytes, link_of
 from boxing.ir import Op, Spec
 from boxing.ir.rule import SUMS
 from boxing.ir.spec import is_half
@@ -58,7 +59,7 @@ def find_route(spec: Spec, source: Layout, target: Layout, topology: Topology) -
     routes = []
     for whole in dict.fromkeys(_before_addends(spec, start, target, kept)):
         last = [] if whole == target else [Leg(_addends_from(whole, target), target)]
-        for path in _paths(spec, start, whole):
+        for path in (*_paths(spec, start, whole), *_relays(spec, start, whole, topology)):
             stops = [canonical(layout, spec.shape) for layout in (start, *path, whole)]
             legs = [_leg(Hop(spec, a, b)) for a, b in pairwise(stops) if a != b]
             routes.append(_costed(spec, source, (*first, *legs, *last), topology))
@@ -153,6 +154,16 @@ def _paths(spec: Spec, source: Layout, target: Layout) -> Iterator[tuple[Layout,
         yield (target.split_further(dim, target.replica_axes, length),)
 
 
+def _relays(spec: Spec, source: Layout, target: Layout, topology: Topology) -> Iterator[tuple[Layout, ...]]:
+    """Replicas on another host can each take a part over the network, and then gather among themselves."""
+    if source.mesh == target.mesh or source.partial or not spec.size or not spec.ndim:
+        return
+    if crosses_hosts(pattern_of(Hop(spec, source, target)), topology):
+        dim = max(range(spec.ndim), key=lambda dim: (spec.shape[dim] >= target.mesh.size, -dim))
+        for first in range(len(target.replica_axes)):
+            yield (target.split_further(dim, target.replica_axes[first:], spec.shape[dim]),)
+
+
 def _leg(hop: Hop) -> Leg:
     spec, source, target = hop
     if (hop.reduced and spec.size) or outside_source(hop) or lacking(source, target, spec.shape):
@@ -169,9 +180,11 @@ def _costed(spec: Spec, source: Layout, legs: tuple[Leg, ...], topology: Topolog
     for step, target in legs:
         if isinstance(step, Pattern):
             hop = Hop(spec, source, target)
-            delay, bandwidth = link_of(step, topology)
-            latency += delay
-            transfer += volume(hop).total / ranks / bandwidth
+            latency += link_of(step, topology)[0]
+            if volume(hop).busiest:
+                far, near = bytes_by_level(step, hop, topology)
+                slowest = far / topology.network_bandwidth + near / topology.bandwidth
+                transfer += slowest / volume(hop).busiest * volume(hop).total / ranks
             copied += kept_bytes(hop)
         elif not isinstance(step, Keep):
             copied += largest_shard(target, spec.shape) * spec.dtype.itemsize

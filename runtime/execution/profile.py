@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.cost.model import Topology, slowest_rank_seconds
+from boxing.cost.model import Topology, node_seconds
 from boxing.errors import ArgumentError, RunError, short_line
 from boxing.files import write_text
 from boxing.ir import Array, Node, Program
@@ -177,5 +177,5 @@ def _steps(nodes: list[Node], topology: Topology, records: dict[int, _Record]) -
             continue
         collectives += isinstance(node.op, Collective)
         number = collectives if isinstance(node.op, Collective) else None
-        predicted = slowest_rank_seconds(node, topology)
+        predicted = node_seconds(node, topology)
         yield MeasuredStep(step_name(node.op), node.source, number, predicted, seconds, waiting)

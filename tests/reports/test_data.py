@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import boxing as bx
+from boxing.cost.timeline import predict
 from boxing.cost.traffic import deliveries, is_all_reduce
 from boxing.ir import Spec
 from boxing.layouts import box_shape
-from boxing.reports.timeline import predict
 from boxing.reports.traffic_matrix import TrafficMatrices
 from boxing.schedule.collective import Hop
 from boxing.wording import printable
@@ -152,10 +152,13 @@ def test_timeline_hides_a_transfer_behind_independent_work_only_when_reordered()
     w = g.input("w", (300, 300), "float32", mesh.layout())
     g.output("z", w @ w, mesh.layout())
     g.output("b", np.exp(g.input("b", (8,), "float32", mesh.layout(bx.P()))), mesh.layout())
-    topology = bx.Topology(latency=1e-5, flops=1e9)
+    topology = bx.Topology(ranks_per_host=1, flops=1e9)
     reordered, plain = (bx.compile(g, topology=topology, disable=names)._facts for names in ((), "reorder"))
     assert predict(plain.program, topology).waiting == pytest.approx(plain.totals.seconds)
     assert predict(reordered.program, topology).waiting == 0
+    # Within a host the ranks do the copying, so only the latency is hidden.
+    one_host = bx.Topology(latency=1e-5, flops=1e9, copy_bandwidth=1e30)
+    assert predict(reordered.program, one_host).waiting == pytest.approx(reordered.totals.busiest / 8e9, rel=0.01)
 
 
 def test_a_step_is_predicted_for_the_rank_with_the_largest_shard():
