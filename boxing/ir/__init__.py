@@ -1,7 +1,7 @@
 """The IR, and what an op definition is made of."""
 
 from boxing.ir.literal import Literal
-from boxing.ir.op import Aliasing, Array, Example, Expander, Op, Shard
+from boxing.ir.op import Aliasing, Array, Example, Op, Shard
 from boxing.ir.program import Node, Program, Value
 from boxing.ir.rule import Label, Linear, Rule, Scaled, Window
 from boxing.ir.spec import DType, Shape, Spec
@@ -12,7 +12,6 @@ __all__ = [
     "Array",
     "DType",
     "Example",
-    "Expander",
     "Label",
     "Linear",
     "Literal",

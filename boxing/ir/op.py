@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from boxing.ir.spec import Spec
 from boxing.ir.strategies import Strategy, strategies_from_rule
 from boxing.layouts import Box, Layout, box_shape
 from boxing.layouts.strided import Strided
-
-if TYPE_CHECKING:
-    from boxing.ir.program import Value
 
 Array = np.ndarray[Any, Any]
 
@@ -57,16 +54,6 @@ class Example(NamedTuple):
     dtypes: Sequence[Any] = ("float64", "int8")
     """Each entry is one trial: a dtype for all the arguments, or a tuple with one for each."""
     reference: Callable[..., Any] | None = None
-
-
-class Expander(Protocol):
-    """Builds the steps that replace an op once its layouts are known."""
-
-    def apply(self, op: Op, args: Sequence[Value], layouts: Sequence[Layout]) -> tuple[Value, ...]:
-        """Run `op`'s kernel on the shards of `args` as they lie, and declare its results' layouts."""
-
-    def box(self, value: Value, layout: Layout) -> Value:
-        """Bring `value` to `layout`."""
 
 
 class Op:
@@ -141,10 +128,6 @@ class Op:
     ) -> tuple[Strategy, ...]:
         """See `strategies_from_rule`. Layouts that an override returns must be fitted to their shapes."""
         return strategies_from_rule(self.rule(*args), args, result_specs(self, args), given, wish)
-
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        """Results in `layouts` from several steps with communication between them, or None to use the kernel."""
-        return None
 
     def describe(self) -> str:
         """The op and its parameters, the same in every process."""

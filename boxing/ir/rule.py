@@ -113,7 +113,8 @@ class Rule:
     """How an op may be split.
 
     `reduced` gives, for a factor that the results lack, the reduction that is left pending when it
-    is split. Any other factor that the results lack is needed whole. `moves_only` marks an op that
+    is split. `across` lists the factors that a composite may split by communicating, with nothing
+    left pending. Any other factor that the results lack is needed whole. `moves_only` marks an op that
     just copies, casts or repeats elements, which the compiler may therefore run on either side of
     a boxing.
     """
@@ -125,12 +126,14 @@ class Rule:
         reduced: Mapping[Factor, str] | None = None,
         linear: Iterable[Linear] = (),
         moves_only: bool = False,
+        across: Iterable[Factor] = (),
     ) -> None:
         self.args = tuple(map(tuple, args))
         self.results = tuple(map(tuple, results))
         self.reduced = dict(reduced or {})
         self.linear = tuple(linear)
         self.moves_only = moves_only
+        self.across = tuple(across)
 
     @staticmethod
     def rearranging(args: Sequence[Sequence[Label]], result: Sequence[Label]) -> Rule:
@@ -140,6 +143,11 @@ class Rule:
 
 def factor_of(label: Label) -> Factor | None:
     return label.factor if isinstance(label, Follower) else label
+
+
+def whole_along(ndim: int, axis: int) -> list[int | None]:
+    """Labels that let every dim but one be split."""
+    return [None if dim == axis else dim for dim in range(ndim)]
 
 
 def broadcast_labels(shape: Sequence[int], result_shape: Sequence[int]) -> tuple[Label, ...]:

@@ -33,6 +33,9 @@ class Spec(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def with_length(self, dim: int, length: int) -> Spec:
+        return Spec((*self.shape[:dim], length, *self.shape[dim + 1 :]), self.dtype)
+
     @property
     def varlen(self) -> bool:
         """Whether the length of each row is known only at run time: see `VarlenSpec`."""

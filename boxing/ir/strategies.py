@@ -74,7 +74,7 @@ class _Search:
                     self.lengths[label] = length
         in_results = [{factor_of(label) for label in labels} for labels in rule.results]
         self.passed = [f for f in self.lengths if all(f in factors for factors in in_results)]
-        self.splittable = {*self.passed, *rule.reduced}
+        self.splittable = {*self.passed, *rule.reduced, *rule.across}
 
     def forward(self) -> list[_Assignment]:
         offers = self._argument_offers(range(len(self.args)))
@@ -89,7 +89,7 @@ class _Search:
 
     def towards(self, wish: Layout) -> list[_Assignment]:
         wished = self._offers(self.rule.results[0], self.results[0], wish)
-        if self.rule.reduced:
+        if self.rule.reduced or not set(self.rule.across) <= set(self.passed):
             return [self._accept([*assignment, *wished]) for assignment in self.forward()]
         # Gathering a small argument early costs little, where the result is wanted whole.
         large = [i for i, arg in enumerate(self.args) if arg.size >= self.results[0].size]

@@ -39,6 +39,16 @@ def nearest_strategy(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None,
     return choices[0] if len(choices) == 1 else min(choices, key=bytes_needed, default=None)
 
 
+def strategy_for_constant(node: Node, wish: Layout) -> Strategy:
+    """For a node made of constants alone: built in `wish` if it can be, or else whole on every rank of that mesh."""
+    anywhere = (None,) * len(node.args)
+    if len(node.results) == 1:
+        for strategy in strategies_of(node.op, node.specs, anywhere, wish):
+            if strategy.results[0] == wish:
+                return strategy
+    return strategies_of(node.op, node.specs, anywhere, Layout(wish.mesh))[0]
+
+
 def rounds_to_half(node: Node) -> bool:
     return node.op.name == "cast" and is_half(node.results[0].dtype)
 

@@ -218,6 +218,11 @@ class Layout:
     def pieces(self, split: DimSplit, length: int) -> Pieces:
         return split.pieces or even_pieces(length, self.mesh.sizes(split.axes))
 
+    def pieces_along(self, dim: int, length: int) -> Pieces:
+        """Each shard's (start, stop) in mesh order, which may not be ascending. A whole dim is one piece."""
+        split = self.split_of(dim)
+        return self.pieces(split, length) if split else ((0, length),)
+
     def split_of(self, dim: int) -> DimSplit | None:
         return next((split for split in self.splits if split.dim == dim), None)
 
@@ -236,6 +241,14 @@ class Layout:
         pieces = outer.pieces and subdivide(self.pieces(outer, length), self.mesh.sizes(axes))
         splits = [*(s for s in self.splits if s.dim != dim), DimSplit(dim, outer.axes + axes, pieces)]
         return Layout(self.mesh, splits, [p for p in self.partial if p[0] not in axes])
+
+    def recut(self, dim: int, pieces: Pieces | None = None) -> Layout:
+        """With `dim` split by the same mesh axes at other places, by default evenly."""
+        return Layout(self.mesh, [s._replace(pieces=pieces) if s.dim == dim else s for s in self.splits], self.partial)
+
+    def whole_along(self, *dims: int) -> Layout:
+        """With these dims gathered."""
+        return Layout(self.mesh, [split for split in self.splits if split.dim not in dims], self.partial)
 
     def unsplit(self, axes: tuple[int, ...]) -> Layout:
         """With `axes` splitting nothing. Outer axes keep their cuts; others are cut again evenly."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, LayoutError, ShapeError, user_line
-from boxing.ir import Array, Op, Rule, Shard, Spec, Strategy
+from boxing.ir import Array, Shard, Spec, Strategy
 from boxing.ir.spec import accumulator, as_dtype, as_shape, fitted
 from boxing.ir.structure import To
 from boxing.layouts import Layout, box_slices
+from boxing.ops.local import Local
 from boxing.recording import Tensor, tape_of
 
 
@@ -31,24 +32,10 @@ def read_only(array: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class LocalMap(Op):
+class LocalMap(Local):
     function: Callable[..., Any]
-    layouts: Strategy
-    results: tuple[Spec, ...]
     with_slices: bool
     source: str = field(compare=False)
-
-    def infer(self, *args: Spec) -> Sequence[Spec]:
-        return self.results
-
-    def rule(self, *args: Spec) -> Rule:
-        """Nothing is known of the function, so nothing may be moved across it."""
-        return Rule([[None] * arg.ndim for arg in args], [[None] * result.ndim for result in self.results])
-
-    def strategies(
-        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
-    ) -> tuple[Strategy, ...]:
-        return (self.layouts,)
 
     def kernel(self, shard: Shard, *args: Array, out: Array | tuple[Array, ...]) -> None:
         outs, views = out if isinstance(out, tuple) else (out,), list(map(read_only, args))
@@ -118,7 +105,7 @@ def local_map(fn: Callable[..., Any], args: Any, *, in_layouts: Any, out: Any, w
         tape.record(To(layout, pinned=True, asker="local_map"), [tensor])[0]
         for tensor, layout in zip(tensors, layouts.args)
     ]
-    made = tape.record(LocalMap(fn, layouts, results, bool(with_slices), user_line()), placed)
+    made = tape.record(LocalMap(layouts, results, fn, bool(with_slices), user_line()), placed)
     return made if several else made[0]
 
 

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxing.errors import DTypeError, ShapeError
-from boxing.ir import Array, Shape, Shard
+from boxing.ir import Array, Shape, Shard, Spec
 from boxing.ir.spec import FLOAT32
 from boxing.layouts import Layout
+from boxing.ops.local import Operand
 from boxing.recording import Tape, Tensor
 from boxing.sparse.faults import DIGIT, Overflow
 from boxing.sparse.formats import DTYPES, Rows
 from boxing.sparse.inputs import NotDense, OnRows, RaggedInput, loops
-from boxing.sparse.placed import Operand
 
 
 def _matrix(array: Array) -> Array:
@@ -58,12 +58,12 @@ def _pending(rows: Rows) -> Layout:
 
 def _product(packets: Operand, rows: Rows, dense: Tensor) -> Tensor:
     operands = [packets, (dense, Layout(rows.layout.mesh))]
-    return SparseMatmul.record(operands, (rows.shape[0], *dense.shape[1:]), dense.dtype, rows.layout, rows)
+    return SparseMatmul.record(operands, Spec((rows.shape[0], *dense.shape[1:]), dense.dtype), rows.layout, rows)
 
 
 def _transposed_product(packets: Operand, rows: Rows, dense: Tensor) -> Tensor:
     operands, shape = [packets, (dense, rows.layout)], (rows.shape[1], *dense.shape[1:])
-    return SparseTransposedMatmul.record(operands, shape, dense.dtype, _pending(rows), rows)
+    return SparseTransposedMatmul.record(operands, Spec(shape, dense.dtype), _pending(rows), rows)
 
 
 class CSR(RaggedInput):
@@ -98,7 +98,7 @@ class CSR(RaggedInput):
         if not self._is_checked:
             # As a sum in the product's dtype, the check joins the all-reduce that a product usually leads to.
             carrier = dtype if dtype.kind == "f" else np.dtype(np.int64)
-            needed = CapacityNeeded.record([self._operand], (rows.shards, 2), carrier, _pending(rows), rows)
+            needed = CapacityNeeded.record([self._operand], Spec((rows.shards, 2), carrier), _pending(rows), rows)
             tape.check(needed, Overflow(rows), Layout(rows.layout.mesh))
             self._is_checked = True
         return tensor.astype(dtype)

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, LayoutError, ShapeError
-from boxing.ir import Array, DType, Expander, Op, Shard, Value
+from boxing.ir import Array, DType, Op, Shard, Spec, Strategy
 from boxing.ir.spec import VarlenSpec
 from boxing.ir.structure import Input, To
-from boxing.layouts import Layout
+from boxing.ops.composite import Composite
+from boxing.ops.local import Local, per_shard
 from boxing.recording import Tensor
 from boxing.sparse.formats import INT32, INT64, Request, Wire, index_dtype, row_words, rows_in
 from boxing.sparse.inputs import Jagged, loops
-from boxing.sparse.placed import Placed, moved, settled
+from boxing.sparse.placed import moved, settled
 from boxing.sparse.routing import Grid, exchange_ids
 from boxing.sparse.row_gradients import RowGradient, RowUpdate, Term, by_sender, needed_for_update, offsets_of
 
 
 @dataclass(frozen=True)
-class _LookUp(Placed):
+class _LookUp(Local):
     grid: Grid = field(repr=False)
 
     def table_gradient(self, table: Tensor, received: Tensor, payload: Tensor) -> Tensor:
@@ -45,19 +46,19 @@ def _is_stored(table: Tensor) -> bool:
     return isinstance(op, Input | RowUpdate)
 
 
-class Pool(_LookUp):
+def _pool(shard: Shard, table: Array, requests: Array, out: Array, wire: Wire) -> None:
     """Each bag's sum of the rows that this rank has."""
-
-    def kernel(self, shard: Shard, table: Array, requests: Array, out: Array) -> None:
-        table = np.ascontiguousarray(table)
-        for request, bags in by_sender(self.grid.wire, requests):
-            loops().gather_sums(offsets_of(request), request.ids, request.extras, table, out[bags])
+    table = np.ascontiguousarray(table)
+    for request, bags in by_sender(wire, requests):
+        loops().gather_sums(offsets_of(request), request.ids, request.extras, table, out[bags])
 
 
-class EmbeddingBag(_LookUp):
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value]:
-        (addends,) = steps.apply(Pool(self.layouts, self.result, self.grid), args, [self.grid.pooled])
-        return [steps.box(addends, layouts[0])]
+class EmbeddingBag(_LookUp, Composite):
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return True
+
+    def decompose(self, layouts: Strategy, table: Tensor, requests: Tensor) -> Any:
+        return per_shard(_pool, [table, requests], self.results, self.grid.pooled, wire=self.grid.wire)
 
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, received: Tensor) -> Sequence[Tensor | None]:
         return [self.table_gradient(table, received, grad), None]
@@ -102,7 +103,7 @@ class RestoreOrder(_LookUp):
         self, grad: Tensor, result: Tensor, sent: Tensor, replies: Tensor, table: Tensor, received: Tensor
     ) -> Sequence[Tensor | None]:
         grid = self.grid
-        dealt = DealRows.record_as([(sent, grid.sent), (grad, grid.bags.layout)], replies.value.spec, grid.sent, grid)
+        dealt = DealRows.record([(sent, grid.sent), (grad, grid.bags.layout)], replies.value.spec, grid.sent, grid)
         return [None, None, self.table_gradient(table, received, dealt), None]
 
 
@@ -132,8 +133,8 @@ def embedding_bag(table: Any, bags: Jagged, mode: str = "sum", weights: Jagged |
     wire = Wire(index_dtype(len(table)), table.dtype, weights is not None)
     grid = Grid(bags._rows, settled(table, bags.layout.mesh), wire)
     _, received = exchange_ids(grid, table, bags, weights, None, "embedding_bag")
-    shape = bags.shape[0], table.shape[1]
-    sums = EmbeddingBag.record([(table, grid.table), (received, grid.received)], shape, table.dtype, grid.result, grid)
+    spec = Spec((bags.shape[0], table.shape[1]), table.dtype)
+    sums: Tensor = EmbeddingBag.record([(table, grid.table), (received, grid.received)], spec, grid.result, grid)
     return sums if mode == "sum" else sums / bags.lengths.clip(1, None).astype(table.dtype)[:, None]
 
 
@@ -149,10 +150,10 @@ def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
     most = min(bags.capacity, grid.bags.most_rows * int(max_length))
     shape = *sent.shape[:2], row_words(most, table.shape[1], table.dtype)
     owned = [(table, grid.table), (received, grid.received)]
-    replies = moved(FetchRows.record_as(owned, VarlenSpec(shape, INT64), grid.received, grid), grid.sent, "embedding")
+    replies = moved(FetchRows.record(owned, VarlenSpec(shape, INT64), grid.received, grid), grid.sent, "embedding")
     operands = [(sent, grid.sent), (replies, grid.sent), *owned]
-    padded = bags.shape[0], int(max_length), table.shape[1]
-    return RestoreOrder.record(operands, padded, table.dtype, bags.layout, grid)
+    padded = Spec((bags.shape[0], int(max_length), table.shape[1]), table.dtype)
+    return RestoreOrder.record(operands, padded, bags.layout, grid)
 
 
 def _checked_table(table: Any, bags: Jagged, call: str) -> Tensor:

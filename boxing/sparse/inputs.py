@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxing.errors import UnsupportedError
-from boxing.ir import Array, DType, Shape, Shard
+from boxing.ir import Array, DType, Shape, Shard, Spec
 from boxing.ir.structure import Input
 from boxing.layouts import Layout
+from boxing.ops.local import Local
 from boxing.recording import Tape, Tensor
 from boxing.sparse.extra import import_extra
-from boxing.sparse.formats import Rows
-from boxing.sparse.placed import Operand, Placed
+from boxing.sparse.formats import INT64, Rows
 from boxing.sparse.values import Block
 
 
@@ -47,7 +47,7 @@ class RaggedInput(NotDense):
     def __init__(self, tape: Tape, rows: Rows) -> None:
         self._rows = rows
         (packets,) = tape.record(Input(rows.name, rows.spec, rows.by_shard, packer=rows))
-        self._operand: Operand = packets, rows.by_shard
+        self._operand = packets, rows.by_shard
 
     @property
     def shape(self) -> Shape:
@@ -74,7 +74,7 @@ class RaggedInput(NotDense):
 
 
 @dataclass(frozen=True)
-class OnRows(Placed):
+class OnRows(Local):
     """An op whose first argument is the packets of a ragged input."""
 
     rows: Rows
@@ -100,4 +100,4 @@ class Jagged(RaggedInput):
     @property
     def lengths(self) -> Tensor:
         """The number of values in each bag."""
-        return BagLengths.record([self._operand], self.shape, np.int64, self.layout, self._rows)
+        return BagLengths.record([self._operand], Spec(self.shape, INT64), self.layout, self._rows)

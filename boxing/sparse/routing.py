@@ -11,15 +11,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from boxing.ir import Array, Shard
+from boxing.ir import Array, Shard, Spec
 from boxing.ir.spec import VarlenSpec
 from boxing.layouts import DimSplit, Layout
+from boxing.ops.local import per_shard
 from boxing.recording import Tensor
 from boxing.sparse.bucketize import block_bucketize_sparse_features
 from boxing.sparse.faults import BadBags
 from boxing.sparse.formats import FAULTS, INT64, Faults, Rows, Wire
 from boxing.sparse.inputs import Jagged, OnRows
-from boxing.sparse.placed import Placed, axes_splitting, cuts_of, moved, stacked
+from boxing.sparse.placed import axes_splitting, cuts_of, moved, stacked
 from boxing.sparse.values import Block
 
 
@@ -125,9 +126,8 @@ class Bucketize(OnRows):
         return Faults()
 
 
-class ReadFaults(Placed):
-    def kernel(self, shard: Shard, requests: Array, out: Array) -> None:
-        out[...] = requests[:, 0, FAULTS]
+def _read_faults(shard: Shard, requests: Array, out: Array) -> None:
+    out[...] = requests[:, 0, FAULTS]
 
 
 def exchange_ids(
@@ -137,10 +137,12 @@ def exchange_ids(
     rows, weight_rows, edges = grid.bags, None if weights is None else weights._rows, cuts_of(grid.table, 0, len(table))
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
     operands = [each._operand for each in (bags, weights) if each is not None]
-    sent = Bucketize.record_as(
+    sent = Bucketize.record(
         operands, VarlenSpec(shape, INT64), grid.sent, rows, weight_rows, grid.wire, edges, max_length
     )
     received = moved(sent, grid.received, call)
-    status = ReadFaults.record([(received, grid.received)], (rows.shards, len(Faults())), np.int64, grid.by_sender)
+    status = per_shard(
+        _read_faults, [(received, grid.received)], Spec((rows.shards, len(Faults())), INT64), grid.by_sender
+    )
     table.tape.check(status, BadBags(rows, weight_rows, table.value.label, len(table)), Layout(grid.table.mesh))
     return sent, received

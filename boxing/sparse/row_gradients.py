@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.ir import Array, Shard, Spec, Strategy
+from boxing.ir import Array, Shard, Spec
 from boxing.layouts import Layout
-from boxing.recording import Tensor, apply_all
+from boxing.ops.local import Local, Operand
+from boxing.recording import Tensor
 from boxing.sparse.formats import INT64, Request, Wire, rows_in
 from boxing.sparse.inputs import loops
-from boxing.sparse.placed import Operand, Placed
 from boxing.sparse.routing import Grid
 
 Formula = Callable[..., Sequence[Any]]
@@ -72,7 +72,7 @@ class _Scatter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _OfTerms(Placed):
+class _OfTerms(Local):
     """An op whose last arguments are the operands of some terms."""
 
     wires: tuple[Wire, ...] = field(repr=False)
@@ -95,7 +95,7 @@ class _OfTerms(Placed):
             return np.empty(0, np.int64), np.empty((0, 0))
         touched, places = np.unique(np.concatenate([scatter.ids for scatter in scatters]), return_inverse=True)
         sums, places = (
-            np.zeros((len(touched), scatters[0].rows.shape[1]), self.result.dtype),
+            np.zeros((len(touched), scatters[0].rows.shape[1]), self.results[0].dtype),
             places.astype(touched.dtype),
         )
         for scatter, own in zip(scatters, np.split(places, np.cumsum([len(each.ids) for each in scatters]))):
@@ -135,9 +135,6 @@ class StepRows(RowUpdate):
 
     formula: Formula
     tables: int
-
-    def infer(self, *args: Spec) -> Sequence[Spec]:
-        return args[: self.tables]
 
     def overwritable(self, count: int) -> Sequence[int]:
         return range(self.tables)
@@ -208,7 +205,9 @@ class RowGradient(Tensor):
         return tuple(term.grid.wire for term in self._terms)
 
     def _record(self, op: type[_OfTerms], first: list[Operand], shape: tuple[int, ...], layout: Layout) -> Tensor:
-        return op.record(first + self._operands, shape, self._spec.dtype, layout, self._wires, self._spec.shape[1])
+        return op.record(
+            first + self._operands, Spec(shape, self._spec.dtype), layout, self._wires, self._spec.shape[1]
+        )
 
     def _scaled(self, ufunc: np.ufunc, factor: Any) -> RowGradient:
         terms = tuple(term._replace(scale=ufunc(term.scale, factor).astype(self.dtype)) for term in self._terms)
@@ -241,6 +240,5 @@ def stepped(formula: Formula, gradient: Tensor, tables: Sequence[Tensor], *scala
         return formula(gradient, *tables, *scalars)
     layout, everywhere = gradient._layout, Layout(gradient._layout.mesh)
     operands = [*((table, layout) for table in tables), *((each, everywhere) for each in scalars), *gradient._operands]
-    layouts = Strategy(tuple(at.fit(tensor.shape) for tensor, at in operands), (layout,) * len(tables))
-    op = StepRows(layouts, gradient._spec, gradient._wires, gradient.shape[1], formula, len(tables))
-    return apply_all(op, *(tensor for tensor, _ in operands))
+    specs = [table.value.spec for table in tables]
+    return StepRows.record(operands, specs, layout, gradient._wires, gradient.shape[1], formula, len(tables))

@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, ShapeError
-from boxing.ir import Array, Shard
+from boxing.ir import Array, Shard, Spec
 from boxing.ir.spec import is_inexact
 from boxing.layouts import Layout
+from boxing.ops.local import Local
 from boxing.recording import Tensor
 from boxing.sparse.csr import CSR
 from boxing.sparse.faults import DIGIT, Overflow
 from boxing.sparse.inputs import OnRows, loops
-from boxing.sparse.placed import Placed, axes_splitting, cuts_of, moved, settled, stacked
+from boxing.sparse.placed import axes_splitting, cuts_of, moved, settled, stacked
 
+_WIDE = np.dtype(np.float64)
 _BLOCK = 1 << 15
 """Elements of a dense shard that are widened at a time."""
 
@@ -33,7 +35,7 @@ def _store(count: int, centres: Array, distances: Array, squares: Array, out: Ar
     out[0], out[1] = centres + shift, np.maximum(squares - shift * distances, 0)
 
 
-class ColumnMoments(Placed):
+class ColumnMoments(Local):
     @np.errstate(invalid="ignore")
     def kernel(self, shard: Shard, x: Array, out: Array) -> None:
         centres = x.sum(0, np.float64) / max(len(x), 1)
@@ -65,7 +67,7 @@ class SparseColumnMoments(OnRows):
 
 
 @dataclass(frozen=True)
-class MergeMoments(Placed):
+class MergeMoments(Local):
     """The means above the standard deviations. A dense matrix is a second argument, for its gradient's sake."""
 
     cuts: tuple[int, ...] = field(repr=False)
@@ -97,13 +99,15 @@ def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
         raise DTypeError(f"mean_stddev takes real numbers, but got {x.dtype}. Use np.mean and np.std.")
     if not isinstance(ddof, Real):
         raise ArgumentError(f"ddof is {ddof!r}. Give a number: 0 for a population, or 1 for a sample.")
-    dtype, (length, width) = x.dtype if is_inexact(x.dtype) else np.float64, x.shape
+    dtype, (length, width) = x.dtype if is_inexact(x.dtype) else _WIDE, x.shape
     if isinstance(x, CSR):
         rows, whole = x._rows, Layout(x.layout.mesh)
-        moments = SparseColumnMoments.record([x._operand], (rows.shards, 2, width + 1), np.float64, rows.by_shard, rows)
+        moments = SparseColumnMoments.record(
+            [x._operand], Spec((rows.shards, 2, width + 1), _WIDE), rows.by_shard, rows
+        )
         moments = moved(moments, whole, "mean_stddev")
         moments.tape.check(moments[:, :, -1], Overflow(rows), whole)
-        both = MergeMoments.record([(moments, whole)], (2, width), dtype, whole, rows.cuts, float(ddof))
+        both = MergeMoments.record([(moments, whole)], Spec((2, width), dtype), whole, rows.cuts, float(ddof))
     elif x.layout is None:
         return x.mean(0), x.std(0, ddof=ddof)
     else:
@@ -111,7 +115,7 @@ def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
         cuts, columns = cuts_of(layout, 0, length), [split for split in layout.splits if split.dim == 1]
         whole = Layout(layout.mesh, [split._replace(dim=2) for split in columns])
         own = Layout(layout.mesh, whole.splits + stacked(layout.mesh, axes_splitting(layout, 0)).splits)
-        moments = ColumnMoments.record([(x, layout)], (len(cuts) - 1, 2, width), np.float64, own)
+        moments = ColumnMoments.record([(x, layout)], Spec((len(cuts) - 1, 2, width), _WIDE), own)
         operands = [(moved(moments, whole, "mean_stddev"), whole), (x, layout)]
-        both = MergeMoments.record(operands, (2, width), dtype, Layout(layout.mesh, columns), cuts, float(ddof))
+        both = MergeMoments.record(operands, Spec((2, width), dtype), Layout(layout.mesh, columns), cuts, float(ddof))
     return both[0], both[1]

@@ -12,15 +12,17 @@ from boxing.ir import Array, Linear, Node, Op, Program, Rule, Shard, Spec, Value
 from boxing.ir.program import ancestors, link
 from boxing.ir.structure import Assign, Check, Input, Sink, To, Variable
 from boxing.layouts import REDUCTIONS, Layout, Mesh
-from boxing.ops.stages import Stage
 from boxing.sparse.faults import Verdict
 from boxing.sparse.row_gradients import DenseGradient, RowUpdate
 
 
 @dataclass(frozen=True)
-class NoFault(Stage):
+class NoFault(Op):
     def infer(self, *statuses: Spec) -> Spec:
         return Spec((), np.dtype(bool))
+
+    def rule(self, *statuses: Spec) -> Rule:
+        return Rule([[None] * status.ndim for status in statuses], [[]])
 
     def kernel(self, shard: Shard, *statuses: Array, out: Array) -> None:
         out[...] = not any(map(np.count_nonzero, statuses))

@@ -19,12 +19,12 @@ from itertools import islice, product
 
 from boxing.cost.model import Topology
 from boxing.errors import LayoutError
-from boxing.ir import Node, Op, Program, Spec, Strategy, Value
+from boxing.ir import Node, Program, Spec, Strategy, Value
 from boxing.ir.op import strategies_of
 from boxing.ir.structure import Boxing, Sink, To
 from boxing.layouts import PICK, Layout
 from boxing.layouts.volumes import largest_shard
-from boxing.passes.sharding.place import Steps
+from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.propagate import Choices, fixed_strategy
 from boxing.passes.sharding.route_search import find_route, spread
 from boxing.passes.sharding.split_guards import Sharers, SplitWeights, parallel_products, sharers_of, split_weights
@@ -183,12 +183,11 @@ class _Search:
         return breaches * GUARD_FACTOR * operands / self.topology.network_bandwidth
 
     def _inner_cost(self, node: Node, strategy: Strategy) -> float:
-        """Of the boxings within an op that expands into several steps, such as cumsum's carries."""
-        if type(node.op).expand is Op.expand:
+        """Of the boxings within a composite, such as cumsum's carries."""
+        if not isinstance(node.op, Composite):
             return 0.0
-        steps = Steps([], node)
-        node.op.expand(steps, [arg.at(layout) for arg, layout in zip(node.args, strategy.args)], strategy.results)
-        boxings = [(step.args[0], step.results[0]) for step in steps.nodes if isinstance(step.op, Boxing)]
+        steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
+        boxings = [(step.args[0], step.results[0]) for step in steps if isinstance(step.op, Boxing)]
         return sum(find_route(old.spec, old.layout, new.layout, self.topology).weight for old, new in boxings)
 
     def _upstream_costs(self, node: Node) -> dict[Strategy, float]:

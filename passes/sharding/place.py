@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from boxing.cost.model import Topology
-from boxing.ir import Node, Op, Program, Strategy, Value
-from boxing.ir.op import result_specs, strategies_of
+from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.structure import Boxing, Cause, Sink, To
+from boxing.ir.written import strategy_for_constant
 from boxing.layouts import Layout
+from boxing.ops.composite import placed_steps
 from boxing.passes.sharding.propagate import Choices
 from boxing.passes.sharding.provenance import Causes
 from boxing.passes.sharding.route_search import find_route, spread
@@ -41,7 +41,7 @@ def _with_constants(program: Program, choices: Choices) -> tuple[dict[Node, list
         else:
             wishes = dict.fromkeys(w.without_partial() for result in node.results for w in readers[result])
             wishes = {Layout(w.mesh) if Layout(w.mesh) in wishes else w: None for w in wishes}
-            built = [_built_at(node, wish) for wish in wishes or _any_wish(choices)]
+            built = [strategy_for_constant(node, wish) for wish in wishes or _any_wish(choices)]
             strategies[node] = list(dict.fromkeys(built))
         for strategy in strategies[node]:
             for arg, layout in zip(node.args, strategy.args):
@@ -52,15 +52,6 @@ def _with_constants(program: Program, choices: Choices) -> tuple[dict[Node, list
 def _any_wish(choices: Choices) -> list[Layout]:
     """For a constant that nothing reads, kept because dead code is."""
     return [Layout((s.args + s.results)[0].mesh) for s in list(choices.strategies.values())[:1]]
-
-
-def _built_at(node: Node, wish: Layout) -> Strategy:
-    anywhere = (None,) * len(node.args)
-    if len(node.results) == 1:
-        for strategy in strategies_of(node.op, node.specs, anywhere, wish):
-            if strategy.results[0] == wish:
-                return strategy
-    return strategies_of(node.op, node.specs, anywhere, Layout(wish.mesh))[0]
 
 
 class _Placer:
@@ -78,10 +69,9 @@ class _Placer:
         op = node.op
         if isinstance(op, Sink) and op.layout is None:
             op = replace(op, layout=strategy.args[0])
-        results = args if isinstance(op, To) else op.expand(Steps(self.nodes, node), args, strategy.results)
-        if results is None:
-            results = tuple([result.at(layout) for result, layout in zip(node.results, strategy.results)])
-            self.nodes.append(Node(op, args, results, node.source))
+            node = replace(node, op=op)
+        steps, results = ((), args) if isinstance(op, To) else placed_steps(node, args, strategy.results)
+        self.nodes += steps
         for result, placed in zip(node.results, results):
             self.made[result][placed.layout] = placed
 
@@ -108,20 +98,3 @@ def _box(nodes: list[Node], value: Value, layout: Layout, cause: Cause) -> Value
         return value
     nodes.append(Node(Boxing(cause), (value,), (value.at(layout),), cause.sources[0]))
     return nodes[-1].results[0]
-
-
-class Steps:
-    """The `Expander` for one node."""
-
-    def __init__(self, nodes: list[Node], node: Node) -> None:
-        self.nodes, self.node = nodes, node
-
-    def apply(self, op: Op, args: Sequence[Value], layouts: Sequence[Layout]) -> tuple[Value, ...]:
-        specs = result_specs(op, [arg.spec for arg in args])
-        results = tuple(Value(spec, op.name, layout.fit(spec.shape)) for spec, layout in zip(specs, layouts))
-        self.nodes.append(Node(op, tuple(args), results, self.node.source))
-        return results
-
-    def box(self, value: Value, layout: Layout) -> Value:
-        cause = Cause((self.node.source,), f"{self.node.op.name} works across a split dim", asked=False)
-        return _box(self.nodes, value, layout.fit(value.shape), cause)

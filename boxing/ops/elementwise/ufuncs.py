@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from boxing.ir import Array, DType, Example, Expander, Linear, Literal, Op, Rule, Shard, Spec, Value
+from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
-from boxing.ir.structure import Constant
 from boxing.layouts import Layout
+from boxing.ops.composite import Composite
 from boxing.ops.elementwise.derivatives import DERIVATIVES
 from boxing.ops.elementwise.operands import (
     RangeError,
@@ -26,7 +26,7 @@ from boxing.ops.elementwise.operands import (
     merged,
     show_operands,
 )
-from boxing.recording import Tensor, apply_all, implements
+from boxing.recording import Tensor, apply, apply_all, implements
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _SHIFTS = (np.add, np.subtract)
@@ -116,20 +116,20 @@ class UfuncPair(Ufunc):
 
 
 @dataclass(frozen=True)
-class Shift(Ufunc):
+class Shift(Ufunc, Composite):
     """Adding or subtracting a scalar. A pending sum can pass where the scalar joins one addend with no rounding."""
 
     def _linear(self, args: Sequence[Spec]) -> list[Linear]:
         exact = not is_inexact(args[0].dtype) or next(filter(None, self.scalars)).array == 0
         return [Linear((0,))] if exact else []
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        (layout,), scalar = layouts, next(filter(None, self.scalars))
-        if not layout.partial or scalar.array == 0:
-            return None
-        (whole,) = steps.apply(Constant(scalar), [], [Layout(layout.mesh)])
-        addends = steps.box(whole, Layout(layout.mesh, (), layout.partial))
-        return steps.apply(Ufunc(self.ufunc, (None, None)), [addends if s else args[0] for s in self.scalars], layouts)
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return bool(layouts.results[0].partial and next(filter(None, self.scalars)).array != 0)
+
+    def decompose(self, layouts: Strategy, x: Tensor) -> Tensor:
+        (layout,), scalar = layouts.results, next(filter(None, self.scalars))
+        addends = x.tape.tensor(scalar.array).to(Layout(layout.mesh, (), layout.partial))
+        return apply(Ufunc(self.ufunc, (None, None)), *(addends if each else x for each in self.scalars))
 
     @classmethod
     def examples(cls) -> Iterable[Example]:

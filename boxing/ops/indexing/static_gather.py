@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from boxing.ir import Array, Example, Expander, Literal, Shard, Spec, Strategy, Value
+from boxing.ir import Array, Example, Literal, Shard, Spec, Strategy
 from boxing.layouts import Layout, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.layouts.layout import canonical
+from boxing.ops.composite import Composite
 from boxing.ops.indexing.gather import Take, read_rows
-from boxing.ops.stages import Stage, recut, with_length
+from boxing.ops.local import Local, per_shard
 from boxing.recording import Tensor
 
 MAX_SHARDS = 32
@@ -20,7 +22,7 @@ MAX_SHARDS = 32
 
 
 @dataclass(frozen=True)
-class Pick(Take):
+class Pick(Take, Composite):
     """A `Take` along one dim, whose index argument is the constant `index`."""
 
     index: Literal = field(repr=False)
@@ -57,14 +59,15 @@ class Pick(Take):
             return []
         return [tuple((int(start), int(stop)) for start, stop in index.searchsorted(owned))]
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        split = layouts.args[0].split_of(self.dim)
+        return split is not None and split.axes[0] not in layouts.results[0].partial_axes
+
+    def decompose(self, layouts: Strategy, table: Tensor, index: Tensor) -> Any:
         """Shards trade one parcel for each distance between them, as that gives every shard a box of it."""
-        table, (layout,) = args[0], layouts
-        split = table.layout.split_of(self.dim)
-        if split is None or split.axes[0] in layout.partial_axes:
-            return None
-        owned = table.layout.pieces(split, table.shape[self.dim])
-        readers = layout.pieces(layout.split_of(self.dim) or split, len(self.index.array))
+        (stored, _), (layout,), spec = layouts.args, layouts.results, table.value.spec
+        owned = stored.pieces_along(self.dim, table.shape[self.dim])
+        readers = layout.pieces_along(self.dim, len(self.index.array))
         needs = [np.unique(self.index.array[start:stop]) for start, stop in readers]
         shards, parcels, contents = range(len(owned)), [], []
         for distance in range(1 - len(owned), len(owned)):
@@ -76,12 +79,12 @@ class Pick(Take):
             if any(map(len, sent.values())):
                 contents.append(Literal(np.concatenate(list(sent.values()))))
                 before, after = (
-                    recut(table.layout, split, pieces_of_sizes(len(sent.get(each - moved, ())) for each in shards))
+                    stored.recut(self.dim, pieces_of_sizes(len(sent.get(each - moved, ())) for each in shards))
                     for moved in (0, distance)
                 )
-                (parcel,) = steps.apply(Parcel(self.dim, contents[-1]), [table], [before])
-                parcels.append(steps.box(parcel, after))
-        return steps.apply(PickFromParcels(self, tuple(contents)), [table, *parcels], layouts)
+                rows = spec.with_length(self.dim, len(contents[-1].array))
+                parcels.append(per_shard(_parcel, [table], rows, before, dim=self.dim, rows=contents[-1]).to(after))
+        return PickFromParcels.record([table, *parcels], self.infer(spec), layout, self, tuple(contents))
 
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         index = self.index.array
@@ -95,28 +98,15 @@ class Pick(Take):
         yield Example(lambda x: (x[[3, 0, 4, 1, 2]], x[::-1][[4, 4, 0, 1]], x[[]]), [(5,)])
 
 
-@dataclass(frozen=True)
-class Parcel(Stage):
+def _parcel(shard: Shard, table: Array, out: Array, dim: int, rows: Literal) -> None:
     """These rows of the table, each on the shard that has it."""
-
-    dim: int
-    rows: Literal
-
-    def infer(self, table: Spec) -> Spec:
-        return with_length(table, self.dim, len(self.rows.array))
-
-    def kernel(self, shard: Shard, table: Array, out: Array) -> None:
-        rows = self.rows.array[slice(*shard.results[0][self.dim])]
-        read_rows(table, rows - shard.args[0][self.dim][0], self.dim, out)
+    read_rows(table, rows.array[slice(*shard.results[0][dim])] - shard.args[0][dim][0], dim, out)
 
 
 @dataclass(frozen=True)
-class PickFromParcels(Stage):
+class PickFromParcels(Local):
     pick: Pick
     contents: tuple[Literal, ...] = field(repr=False)
-
-    def infer(self, table: Spec, *parcels: Spec) -> Spec:
-        return self.pick.infer(table)
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
         dim, (table, *parcels), (out,) = self.pick.dim, args, outs

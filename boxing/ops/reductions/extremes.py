@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ShapeError
-from boxing.ir import Array, Example, Expander, Op, Rule, Shape, Shard, Spec, Value
+from boxing.ir import Array, Example, Rule, Shape, Shard, Spec, Strategy
 from boxing.layouts import Layout
 from boxing.ops.arguments import normalize_axis
+from boxing.ops.composite import Composite
+from boxing.ops.local import per_shard
 from boxing.ops.reductions.reduce import Axes, identity, reduced_labels, reduced_shape, refuse_out
-from boxing.ops.stages import Stage
 from boxing.recording import Tensor, apply, implements
 
 INDEX = np.dtype(np.intp)
@@ -22,7 +23,7 @@ _NO_INDEX = np.iinfo(INDEX).max
 
 
 @dataclass(frozen=True)
-class ArgExtreme(Op):
+class ArgExtreme(Composite):
     kind: str = field(repr=False)
     """Either max or min."""
     axis: int | None
@@ -48,13 +49,16 @@ class ArgExtreme(Op):
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
         return partial(getattr(args[0], self.name), self.axis, outs[0], keepdims=self.keepdims)
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        (layout,) = layouts
-        if not layout.partial:
-            return None
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return bool(layouts.results[0].partial)
+
+    def decompose(self, layouts: Strategy, x: Tensor) -> Any:
+        """Ranks that lack the best value offer no index, so the least index is left pending."""
+        (layout,), spec = layouts.results, self.infer(x.value.spec)
         of_values = Layout(layout.mesh, layout.splits, [(axis, self.kind) for axis in layout.partial_axes])
-        values, indices = steps.apply(LocalBest(self, args[0].shape), args, [of_values, layout])
-        return steps.apply(IndexIfBest(), [indices, values, steps.box(values, layout.without_partial())], layouts)
+        specs = [Spec(spec.shape, x.dtype), spec]
+        values, indices = per_shard(_local_best, [x], specs, [of_values, layout], op=self, whole=x.shape)
+        return per_shard(_index_if_best, [indices, values, values.to(layout.without_partial())], spec, layout)
 
     @classmethod
     def examples(cls) -> Iterable[Example]:
@@ -64,43 +68,28 @@ class ArgExtreme(Op):
         yield Example(lambda x: (x.argmax(), x.argmin(1)), [(2, 1, 3)])
 
 
-@dataclass(frozen=True)
-class LocalBest(Stage):
+def _local_best(shard: Shard, x: Array, out: tuple[Array, Array], op: ArgExtreme, whole: Shape) -> None:
     """The best value in each row of a shard, and its index in the whole tensor."""
-
-    op: ArgExtreme
-    whole: Shape = field(repr=False)
-
-    def infer(self, x: Spec) -> Sequence[Spec]:
-        indices = self.op.infer(x)
-        return Spec(indices.shape, x.dtype), indices
-
-    def kernel(self, shard: Shard, x: Array, out: tuple[Array, Array]) -> None:
-        (values, indices), axis = out, self.op.axis
-        starts = [start for start, _ in shard.args[0]]
-        if x.size == 0:
-            values[...] = identity(np.maximum if self.op.kind == "max" else np.minimum, x.dtype)
-            indices[...] = _NO_INDEX
-            return
-        self.op.kernel(shard, x, indices)
-        if axis is None:
-            at = np.unravel_index(indices.item(), x.shape)
-            values[...] = x[at]
-            indices[...] = np.ravel_multi_index(tuple(np.add(at, starts)), self.whole)
-        else:
-            kept = indices.reshape(reduced_shape(x.shape, (axis,), True))
-            values[...] = np.take_along_axis(x, kept, axis).reshape(values.shape)
-            indices += starts[axis]
+    (values, indices), axis = out, op.axis
+    starts = [start for start, _ in shard.args[0]]
+    if x.size == 0:
+        values[...] = identity(np.maximum if op.kind == "max" else np.minimum, x.dtype)
+        indices[...] = _NO_INDEX
+        return
+    op.kernel(shard, x, indices)
+    if axis is None:
+        at = np.unravel_index(indices.item(), x.shape)
+        values[...] = x[at]
+        indices[...] = np.ravel_multi_index(tuple(np.add(at, starts)), whole)
+    else:
+        kept = indices.reshape(reduced_shape(x.shape, (axis,), True))
+        values[...] = np.take_along_axis(x, kept, axis).reshape(values.shape)
+        indices += starts[axis]
 
 
-@dataclass(frozen=True)
-class IndexIfBest(Stage):
-    def infer(self, indices: Spec, values: Spec, best: Spec) -> Spec:
-        return indices
-
-    def kernel(self, shard: Shard, indices: Array, values: Array, best: Array, out: Array) -> None:
-        # A NaN beats every number.
-        out[...] = np.where((values == best) | (values != values), indices, _NO_INDEX)
+def _index_if_best(shard: Shard, indices: Array, values: Array, best: Array, out: Array) -> None:
+    # A NaN beats every number.
+    out[...] = np.where((values == best) | (values != values), indices, _NO_INDEX)
 
 
 def _register(function: Callable[..., Any], kind: str) -> None:

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import DTypeError, ShapeError, UnsupportedError
-from boxing.ir import Array, DType, Example, Expander, Linear, Op, Rule, Shape, Shard, Spec, Value
+from boxing.ir import Array, DType, Example, Linear, Rule, Shape, Shard, Spec, Strategy
 from boxing.ir.rule import SUMS
 from boxing.ir.spec import BFLOAT16, accumulator, as_dtype, is_half, is_inexact
 from boxing.layouts import PICK, Layout
 from boxing.ops.arguments import normalize_axes
-from boxing.ops.reductions.running_products import CombinedProducts, gather_summaries
+from boxing.ops.composite import Composite
+from boxing.ops.local import per_shard
+from boxing.ops.reductions.running_products import combined_products, gather_summaries
 from boxing.recording import Tensor, apply, implements, tape_of
 
 Axes = tuple[int, ...]
@@ -57,7 +59,7 @@ def identity(ufunc: np.ufunc, dtype: DType) -> Any:
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Composite):
     ufunc: np.ufunc
     axes: Axes
     keepdims: bool
@@ -102,14 +104,15 @@ class Reduce(Op):
             return partial(np.matmul, x.reshape(-1, row), np.ones(row, x.dtype), out.reshape(-1))
         return partial(self.ufunc.reduce, x, self.axes, self.dtype, out, keepdims=self.keepdims)
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        (x,), (layout,) = args, layouts
-        if not self.needs_order or not any(map(x.layout.split_of, self.axes)):
-            return None
-        summaries, pieces = gather_summaries(steps, x, self.axes, self.dtype)
-        combine = CombinedProducts(self.axes, tuple(pieces), self.infer(x.spec))
-        (product,) = steps.apply(combine, [summaries], [Layout(layout.mesh, layout.splits, x.layout.partial)])
-        return [steps.box(product, layout)]
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return self.needs_order and any(map(layouts.args[0].split_of, self.axes))
+
+    def decompose(self, layouts: Strategy, x: Tensor) -> Any:
+        (given,), (layout,) = layouts
+        summaries = gather_summaries(x, given, self.axes, self.dtype)
+        cuts = tuple((axis, given.pieces_along(axis, x.shape[axis])) for axis in self.axes)
+        reduced = Layout(layout.mesh, layout.splits, given.partial)
+        return per_shard(combined_products, [summaries], self.infer(x.value.spec), reduced, cuts=cuts).to(layout)
 
     def gradient(self, grad: Any, result: Any, x: Any) -> Sequence[Any]:
         kept = reduced_shape(x.shape, self.axes, True)

@@ -8,69 +8,45 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from boxing.ir import Array, DType, Expander, Shard, Spec, Value
-from boxing.layouts import Pieces
-from boxing.ops.stages import Stage, recut
+from boxing.ir import Array, DType, Shard, Spec
+from boxing.layouts import Layout, Pieces
+from boxing.ops.local import per_shard
+from boxing.recording import Tensor
 
 _FIELDS = 5
 """A summary is the product's mantissa and exponent, log2 of the highest and of the lowest running product, and
 whether the highest comes first."""
 
 
-def gather_summaries(
-    steps: Expander, x: Value, axes: tuple[int, ...], dtype: DType, reverse: bool = False
-) -> tuple[Value, list[Pieces]]:
-    """Every shard's summary on each rank that shares its rows, and the pieces into which each of `axes` is cut."""
-    own = gathered = x.layout
-    pieces: list[Pieces] = []
+def gather_summaries(x: Tensor, layout: Layout, axes: tuple[int, ...], dtype: DType, reverse: bool = False) -> Any:
+    """Every shard's summary, on each rank that shares its rows."""
+    spec, own = Spec((*x.shape, _FIELDS), dtype), layout
     for axis in axes:
-        if split := x.layout.split_of(axis):
-            own, gathered = recut(own, split, None), gathered.unsplit(split.axes)
-        pieces.append(x.layout.pieces(split, x.shape[axis]) if split else ((0, x.shape[axis]),))
-    (summaries,) = steps.apply(ShardProducts(axes, tuple(map(len, pieces)), dtype, reverse), [x], [own])
-    return steps.box(summaries, gathered), pieces
+        spec, own = spec.with_length(axis, len(layout.pieces_along(axis, x.shape[axis]))), own.recut(axis)
+    return per_shard(_shard_products, [x], spec, own, axes=axes, reverse=reverse).to(layout.whole_along(*axes))
 
 
-@dataclass(frozen=True)
-class ShardProducts(Stage):
-    axes: tuple[int, ...]
-    shards: tuple[int, ...]
-    dtype: DType = field(repr=False)
-    reverse: bool = False
-
-    def infer(self, x: Spec) -> Spec:
-        lengths = dict(zip(self.axes, self.shards))
-        return Spec((*(lengths.get(dim, length) for dim, length in enumerate(x.shape)), _FIELDS), self.dtype)
-
-    def kernel(self, shard: Shard, x: Array, out: Array) -> None:
-        if not x.size:
-            out[...] = 1, 0, 0, 0, 0
-            return
-        rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).reshape(out.size // _FIELDS, -1)
-        with np.errstate(all="ignore"):
-            summaries = _summarise(rows.astype(self.dtype, copy=False)[:, :: -1 if self.reverse else 1])
-        out[...] = summaries.reshape(out.shape)
+def _shard_products(shard: Shard, x: Array, out: Array, axes: tuple[int, ...], reverse: bool) -> None:
+    if not x.size:
+        out[...] = 1, 0, 0, 0, 0
+        return
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(out.size // _FIELDS, -1)
+    with np.errstate(all="ignore"):
+        summaries = _summarise(rows.astype(out.dtype, copy=False)[:, :: -1 if reverse else 1])
+    out[...] = summaries.reshape(out.shape)
 
 
-@dataclass(frozen=True)
-class CombinedProducts(Stage):
-    axes: tuple[int, ...]
-    pieces: tuple[Pieces, ...] = field(repr=False)
-    result: Spec = field(repr=False)
-
-    def infer(self, summaries: Spec) -> Spec:
-        return self.result
-
-    def kernel(self, shard: Shard, summaries: Array, out: Array) -> None:
-        for axis, pieces in zip(self.axes, self.pieces):
-            summaries = summaries.take(sorted(range(len(pieces)), key=pieces.__getitem__), axis)
-        summaries = np.moveaxis(summaries, self.axes, range(len(self.axes)))
-        in_order = summaries.reshape(math.prod(map(len, self.pieces)), out.size, _FIELDS)
-        out[...] = product_of(in_order, np.ones(out.size, out.dtype)).reshape(out.shape)
+def combined_products(shard: Shard, summaries: Array, out: Array, cuts: tuple[tuple[int, Pieces], ...]) -> None:
+    """`cuts` has each reduced axis with its pieces."""
+    for axis, pieces in cuts:
+        summaries = summaries.take(sorted(range(len(pieces)), key=pieces.__getitem__), axis)
+    summaries = np.moveaxis(summaries, [axis for axis, _ in cuts], range(len(cuts)))
+    in_order = summaries.reshape(math.prod(len(pieces) for _, pieces in cuts), out.size, _FIELDS)
+    out[...] = product_of(in_order, np.ones(out.size, out.dtype)).reshape(out.shape)
 
 
 def product_of(summaries: Iterable[Array], product: Array) -> Array:

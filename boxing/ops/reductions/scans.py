@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import UnsupportedError
-from boxing.ir import Array, DType, Example, Expander, Linear, Op, Rule, Shard, Spec, Value
+from boxing.ir import Array, DType, Example, Linear, Rule, Shard, Spec, Strategy
 from boxing.ir.spec import accumulator, is_inexact
-from boxing.layouts import Layout, Pieces
+from boxing.layouts import Pieces
 from boxing.ops.arguments import normalize_axis
+from boxing.ops.composite import Composite
+from boxing.ops.local import per_shard
 from boxing.ops.reductions.reduce import identity, reduction_dtype, refuse_out
 from boxing.ops.reductions.running_products import gather_summaries, product_of
-from boxing.ops.stages import Stage, recut, with_length
 from boxing.recording import Tensor, apply, implements
 
 _NAMES: dict[np.ufunc, str] = {np.add: "cumsum", np.multiply: "cumprod", np.maximum: "cummax", np.minimum: "cummin"}
 
 
 @dataclass(frozen=True)
-class Scan(Op):
+class Scan(Composite):
     ufunc: np.ufunc = field(repr=False)
     axis: int
     dtype: DType = field(repr=False)
@@ -36,25 +37,24 @@ class Scan(Op):
         return Spec(x.shape, self.dtype)
 
     def rule(self, x: Spec) -> Rule:
-        return Rule([range(x.ndim)], [range(x.ndim)], linear=[Linear((0,))] if self.ufunc is np.add else [])
+        linear = [Linear((0,))] if self.ufunc is np.add else []
+        return Rule([range(x.ndim)], [range(x.ndim)], linear=linear, across=[self.axis])
 
     def kernel(self, shard: Shard, x: Array, out: Array) -> None:
         if self.reverse:
             x, out = np.flip(x, self.axis), np.flip(out, self.axis)
         self.ufunc.accumulate(x, self.axis, self.dtype, out)
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        (x,), (layout,) = args, layouts
-        split = layout.split_of(self.axis)
-        if split is None:
-            return None
-        pieces = layout.pieces(split, x.shape[self.axis])
+    def decompose(self, layouts: Strategy, x: Tensor) -> Any:
+        (layout,), spec = layouts.args, Spec(x.shape, self.dtype)
+        pieces = layout.pieces_along(self.axis, x.shape[self.axis])
         if self.ufunc is np.multiply and is_inexact(self.dtype):
-            summaries, _ = gather_summaries(steps, x, (self.axis,), self.dtype, self.reverse)
-            return steps.apply(CarriedProduct(self, pieces), [x, summaries], layouts)
-        (totals,) = steps.apply(ShardTotals(self, len(pieces)), [x], [recut(layout, split, None)])
-        carries = steps.box(totals, layout.unsplit(split.axes))
-        return steps.apply(CarriedScan(self, pieces), [x, carries], layouts)
+            summaries = gather_summaries(x, layout, (self.axis,), self.dtype, self.reverse)
+            return per_shard(_carried_product, [x, summaries], spec, layouts.results, scan=self, pieces=pieces)
+        one_each = spec.with_length(self.axis, len(pieces))
+        totals = per_shard(_shard_totals, [x], one_each, layout.recut(self.axis), scan=self)
+        carries = totals.to(layout.whole_along(self.axis))
+        return per_shard(_carried_scan, [x, carries], spec, layouts.results, scan=self, pieces=pieces)
 
     def gradient(self, grad: Any, result: Any, x: Any) -> Sequence[Any]:
         ahead = Scan(np.add, self.axis, self.dtype, self.reverse)
@@ -78,52 +78,31 @@ class Scan(Op):
         yield Example(lambda x: (x.cumsum(0), x.cumsum(1)), [(0, 3)])
 
 
-@dataclass(frozen=True)
-class ShardTotals(Stage):
-    scan: Scan
-    shards: int
-
-    def infer(self, x: Spec) -> Spec:
-        return with_length(self.scan.infer(x), self.scan.axis, self.shards)
-
-    def kernel(self, shard: Shard, x: Array, out: Array) -> None:
-        ufunc = self.scan.ufunc
-        ufunc.reduce(x, self.scan.axis, out.dtype, out, keepdims=True, initial=identity(ufunc, out.dtype))
+def _shard_totals(shard: Shard, x: Array, out: Array, scan: Scan) -> None:
+    scan.ufunc.reduce(x, scan.axis, out.dtype, out, keepdims=True, initial=identity(scan.ufunc, out.dtype))
 
 
-@dataclass(frozen=True)
-class CarriedScan(Stage):
-    scan: Scan
-    pieces: Pieces = field(repr=False)
-
-    def infer(self, x: Spec, totals: Spec) -> Spec:
-        return self.scan.infer(x)
-
-    def kernel(self, shard: Shard, x: Array, totals: Array, out: Array) -> None:
-        scan = self.scan
-        scan.kernel(shard, x, out)
-        if earlier := self.earlier(shard):
-            carry = scan.ufunc.reduce(totals.take(earlier, scan.axis), scan.axis, out.dtype, keepdims=True)
-            scan.ufunc(carry, out, out=out)
-
-    def earlier(self, shard: Shard) -> list[int]:
-        """The pieces that the scan passes before this shard."""
-        start, stop = shard.args[0][self.scan.axis]
-        return [at for at, (a, b) in enumerate(self.pieces) if (a >= stop if self.scan.reverse else b <= start)]
+def _earlier(shard: Shard, scan: Scan, pieces: Pieces) -> list[int]:
+    """The pieces that the scan passes before this shard."""
+    start, stop = shard.args[0][scan.axis]
+    return [at for at, (a, b) in enumerate(pieces) if (a >= stop if scan.reverse else b <= start)]
 
 
-@dataclass(frozen=True)
-class CarriedProduct(CarriedScan):
+def _carried_scan(shard: Shard, x: Array, totals: Array, out: Array, scan: Scan, pieces: Pieces) -> None:
+    scan.kernel(shard, x, out)
+    if earlier := _earlier(shard, scan, pieces):
+        carry = scan.ufunc.reduce(totals.take(earlier, scan.axis), scan.axis, out.dtype, keepdims=True)
+        scan.ufunc(carry, out, out=out)
+
+
+def _carried_product(shard: Shard, x: Array, totals: Array, out: Array, scan: Scan, pieces: Pieces) -> None:
     """The carry joins the first factor, as the shard's own running product might overflow without it."""
-
-    def kernel(self, shard: Shard, x: Array, totals: Array, out: Array) -> None:
-        scan = self.scan
-        out[...] = x
-        if out.size and (earlier := self.earlier(shard)):
-            first = np.moveaxis(out, scan.axis, 0)[-1 if scan.reverse else 0, ...]
-            in_order = sorted(earlier, key=self.pieces.__getitem__, reverse=scan.reverse)
-            first *= product_of(np.moveaxis(totals, scan.axis, 0)[in_order], np.ones_like(first))
-        scan.kernel(shard, out, out)
+    out[...] = x
+    if out.size and (earlier := _earlier(shard, scan, pieces)):
+        first = np.moveaxis(out, scan.axis, 0)[-1 if scan.reverse else 0, ...]
+        in_order = sorted(earlier, key=pieces.__getitem__, reverse=scan.reverse)
+        first *= product_of(np.moveaxis(totals, scan.axis, 0)[in_order], np.ones_like(first))
+    scan.kernel(shard, out, out)
 
 
 @implements("ufunc.accumulate")

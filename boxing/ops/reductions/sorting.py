@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError
-from boxing.ir import Array, Example, Expander, Op, Rule, Shard, Spec, Strategy, Value
+from boxing.ir import Array, Example, Op, Rule, Shard, Spec, Strategy
+from boxing.ir.rule import whole_along
 from boxing.ir.spec import BFLOAT16, accumulator, is_inexact
-from boxing.layouts import Layout
 from boxing.ops.arguments import as_integer, as_integers, normalize_axis
+from boxing.ops.composite import Composite
 from boxing.ops.indexing.addressing import Addressing
 from boxing.ops.indexing.gather import scatter_sum
 from boxing.ops.indexing.subscripts import in_bounds
+from boxing.ops.local import per_shard
 from boxing.ops.reductions.extremes import INDEX
 from boxing.ops.reductions.reduce import Axes, axes_of, reduced_shape
-from boxing.ops.stages import Stage, recut, whole_along, with_length
 from boxing.recording import Tensor, apply, apply_all, implements, tape_of
 
 
@@ -208,27 +209,17 @@ def _best_in_rows(rows: Array, k: int, largest: bool) -> Array:
 
 
 @dataclass(frozen=True)
-class TopK(Op):
+class TopK(Composite):
     k: int
     axis: int
     largest: bool
 
     def infer(self, x: Spec) -> Sequence[Spec]:
-        values = with_length(x, self.axis, self.k)
+        values = x.with_length(self.axis, self.k)
         return values, Spec(values.shape, INDEX)
 
     def rule(self, x: Spec) -> Rule:
-        return Rule([range(x.ndim)], [whole_along(x.ndim, self.axis)] * 2, {self.axis: "max"})
-
-    def strategies(
-        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
-    ) -> tuple[Strategy, ...]:
-        """The rule lets the rows stay split; `expand` then finishes the job, so nothing is left pending."""
-        shape = self.infer(*args)[0].shape
-        return tuple(
-            Strategy(each.args, (each.results[0].without_partial().fit(shape),) * 2)
-            for each in super().strategies(args, given, wish)
-        )
+        return Rule([range(x.ndim)], [whole_along(x.ndim, self.axis)] * 2, across=[self.axis])
 
     def kernel(self, shard: Shard, x: Array, out: tuple[Array, Array]) -> None:
         values, indices = (np.moveaxis(each, self.axis, -1) for each in out)
@@ -237,20 +228,18 @@ class TopK(Op):
         indices[...] = _best_in_rows(flat, indices.shape[-1], self.largest).reshape(indices.shape)
         values[...] = np.take_along_axis(rows, indices, -1)
 
-    def expand(self, steps: Expander, args: Sequence[Value], layouts: Sequence[Layout]) -> Sequence[Value] | None:
-        (x,) = args
-        split = x.layout.split_of(self.axis)
-        if split is None:
-            return None
-        pieces = x.layout.pieces(split, x.shape[self.axis])
+    def decompose(self, layouts: Strategy, x: Tensor) -> Any:
+        (layout,), specs = layouts.args, self.infer(x.value.spec)
+        pieces = layout.pieces_along(self.axis, x.shape[self.axis])
         # Candidates stand in the order of their shards, so that ties still go to the lowest index.
         ends, count = {0: 0}, 0
         for start, stop in sorted(pieces):
             count += min(self.k, stop - start)
             ends[stop] = count
-        layout = recut(x.layout, split, tuple((ends[start], ends[stop]) for start, stop in pieces))
-        candidates = steps.apply(Candidates(self, count), args, [layout, layout])
-        return steps.apply(BestCandidates(self), [steps.box(each, layouts[0]) for each in candidates], layouts)
+        own = layout.recut(self.axis, tuple((ends[start], ends[stop]) for start, stop in pieces))
+        candidates = per_shard(_candidates, [x], [spec.with_length(self.axis, count) for spec in specs], own, op=self)
+        gathered = [each.to(layouts.results[0]) for each in candidates]
+        return per_shard(_best_candidates, gathered, specs, layouts.results, op=self)
 
     def gradient(self, grad: tuple[Tensor, None], result: tuple[Tensor, Tensor], x: Tensor) -> Sequence[Any]:
         return [_put_back(grad[0], result[1], self.axis, x)]
@@ -270,31 +259,15 @@ class TopK(Op):
         yield Example(lambda x: top_k(x, 0), [(2, 3)], reference=lambda x: by_sorting(x, 0, 1, True))
 
 
-@dataclass(frozen=True)
-class Candidates(Stage):
+def _candidates(shard: Shard, x: Array, out: tuple[Array, Array], op: TopK) -> None:
     """Each shard's own best, with their indices in the whole row."""
-
-    op: TopK
-    count: int
-
-    def infer(self, x: Spec) -> Sequence[Spec]:
-        return [with_length(each, self.op.axis, self.count) for each in self.op.infer(x)]
-
-    def kernel(self, shard: Shard, x: Array, out: tuple[Array, Array]) -> None:
-        self.op.kernel(shard, x, out)
-        np.add(out[1], shard.args[0][self.op.axis][0], out[1])
+    op.kernel(shard, x, out)
+    np.add(out[1], shard.args[0][op.axis][0], out[1])
 
 
-@dataclass(frozen=True)
-class BestCandidates(Stage):
-    op: TopK
-
-    def infer(self, values: Spec, indices: Spec) -> Sequence[Spec]:
-        return self.op.infer(values)
-
-    def kernel(self, shard: Shard, values: Array, indices: Array, out: tuple[Array, Array]) -> None:
-        self.op.kernel(shard, values, out)
-        out[1][...] = np.take_along_axis(indices, out[1], self.op.axis)
+def _best_candidates(shard: Shard, values: Array, indices: Array, out: tuple[Array, Array], op: TopK) -> None:
+    op.kernel(shard, values, out)
+    out[1][...] = np.take_along_axis(indices, out[1], op.axis)
 
 
 def top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
