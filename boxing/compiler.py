@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from boxing.errors import DTypeError, GraphError
@@ -10,7 +11,8 @@ from boxing.ir import Literal, Node, Program, Value
 from boxing.ir.program import ancestors
 from boxing.ir.structure import Assign, Input, Sink, To, Variable
 from boxing.passes.options import Options, parse_options
-from boxing.passes.pipeline import run_passes
+from boxing.passes.pipeline import SWITCHES
+from boxing.passes.retries import run_passes
 from boxing.plan import Plan
 from boxing.schedule.compiled import Compiled
 
@@ -23,25 +25,42 @@ def compile(graph: Graph, **options: Any) -> Plan:
     """
     if not isinstance(graph, Graph):
         raise DTypeError(f"compile takes a bx.Graph, not {type(graph).__name__}. Record the work in one first.")
-    parsed, program = parse_options(options), graph._program
+    parsed, program = checked_options(options), graph.program
     if not any(isinstance(node.op, Sink) for node in program):
         raise GraphError("this graph has no outputs and assigns nothing. Name a result with g.output(name, tensor).")
     meshes = [n.op.layout.mesh for n in program if isinstance(n.op, Input | To | Sink) and n.op.layout]
+    whole_job = bool(meshes) and not any(mesh.ranks_were_chosen for mesh in meshes)
+    return compile_program(program, parsed, graph.inits, whole_job)
+
+
+def checked_options(given: dict[str, Any]) -> Options:
+    """The keywords of `compile`, or an error that names the wrong one."""
+    return parse_options(given, SWITCHES)
+
+
+def compile_program(
+    program: Program, options: Options, inits: Mapping[str, Literal | Value] | None = None, whole_job: bool = False
+) -> Plan:
+    """Plan a recorded program, which needs no `Graph`.
+
+    `inits` has its variables' first values. With `whole_job`, the plan loads only on exactly as many ranks as it uses.
+    """
+    inits = inits or {}
     return Plan(
-        run_passes(program, parsed),
-        parsed,
-        initial={name: init for name, init in graph._initial.items() if isinstance(init, Literal)},
-        initializer=_initializer(program, graph._initial, parsed),
-        whole_job=bool(meshes) and not any(mesh.ranks_were_chosen for mesh in meshes),
+        run_passes(program, options),
+        options,
+        initial={name: init for name, init in inits.items() if isinstance(init, Literal)},
+        initializer=_initializer(program, inits, options),
+        whole_job=whole_job,
     )
 
 
-def _initializer(program: Program, initial: dict[str, Literal | Value], options: Options) -> Compiled | None:
+def _initializer(program: Program, inits: Mapping[str, Literal | Value], options: Options) -> Compiled | None:
     """A program that assigns each variable with a lazy init. Where one init reads a variable, it reads its init."""
-    variables = {node.op.key: node for node in program if isinstance(node.op, Variable)}
-    lazy = {name: init for name, init in initial.items() if isinstance(init, Value)}
+    lazy = {name: init for name, init in inits.items() if isinstance(init, Value)}
     if not lazy:
         return None
+    variables = {node.op.key: node for node in program if isinstance(node.op, Variable)}
     starts = {variables[name].results[0]: init for name, init in lazy.items()}
     nodes: list[Node] = []
     assigns = []
@@ -54,7 +73,7 @@ def _initializer(program: Program, initial: dict[str, Literal | Value], options:
             assigns.append(Node(Assign(node.op.key, node.op.layout), (placed,), (), node.source))
     needed = ancestors((*nodes, *assigns), assigns)
     for node in needed:
-        if isinstance(node.op, Input) and not (isinstance(node.op, Variable) and node.op.key in initial):
+        if isinstance(node.op, Input) and not (isinstance(node.op, Variable) and node.op.key in inits):
             raise GraphError(
                 f'a variable\'s init depends on "{node.op.key}", which has no value when the plan is loaded. '
                 "Build the init from constants, g.random and variables that have an init.",

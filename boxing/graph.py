@@ -16,40 +16,42 @@ from boxing.recording import Tape, Tensor
 from boxing.sparse.csr import CSR
 from boxing.sparse.formats import Rows
 from boxing.sparse.inputs import Jagged, loops
-from boxing.sparse.updates import protected
 
 
 class Graph(Constructors):
     """Records NumPy-style code over whole tensors, for `bx.compile`."""
 
     def __init__(self) -> None:
-        self._tape = Tape()
-        self._initial: dict[str, Literal | Value] = {}
+        # `tape`, `inits` and `program` are for the compiler, and are not in the manual.
+        self.tape = Tape()
+        self.inits: dict[str, Literal | Value] = {}
+        """The first value of each variable that was given one."""
         self._taken: set[tuple[str, str]] = set()
 
     @property
-    def _program(self) -> Program:
-        return protected(tuple(self._tape.nodes))
+    def program(self) -> Program:
+        """What has been recorded so far."""
+        return tuple(self.tape.nodes)
 
     def input(self, name: str, shape: Any, dtype: Any, layout: Layout, donate: bool = False) -> Tensor:
         """A tensor that each run is given. A run may overwrite it only if it is donated."""
         spec = Spec(as_shape(shape), as_dtype(dtype))
         fitted(layout, spec, f'input "{name}"')
         self._claim("input or variable", name)
-        return self._tape.record(Input(name, spec, layout, bool(donate)))[0]
+        return self.tape.record(Input(name, spec, layout, bool(donate)))[0]
 
     def jagged_input(self, name: str, shape: Any, dtype: Any, layout: Layout, capacity: int) -> Jagged:
         """`shape` bags of ids or of weights, split by batch. One rank's bags may hold `capacity` values in all."""
         rows = Rows.declared(name, shape, 1, dtype, layout, capacity)
         self._claim("input or variable", name)
-        return Jagged(self._tape, rows)
+        return Jagged(self.tape, rows)
 
     def csr_input(self, name: str, shape: Any, dtype: Any, layout: Layout, capacity: int) -> CSR:
         """A scipy sparse matrix, split by rows. One rank's rows may hold `capacity` stored values."""
         loops("g.csr_input")
         rows = Rows.declared(name, shape, 2, dtype, layout, capacity)
         self._claim("input or variable", name)
-        return CSR(self._tape, rows)
+        return CSR(self.tape, rows)
 
     def variable(self, name: str, shape: Any, dtype: Any, layout: Layout, init: Any = None) -> Tensor:
         """State that stays in place between runs. `init` is a scalar, an array or a lazy tensor."""
@@ -64,12 +66,12 @@ class Graph(Constructors):
             initial = Literal(init, spec.dtype)
         self._claim("input or variable", name)
         if initial is not None:
-            self._initial[name] = initial
-        return self._tape.record(Variable(name, spec, layout))[0]
+            self.inits[name] = initial
+        return self.tape.record(Variable(name, spec, layout))[0]
 
     def assign(self, variable: Tensor, new: Any) -> Tensor:
         """Set a variable for the next run, and return the new tensor. `variable` stays the old value."""
-        op = self._tape.tensor(variable).op if isinstance(variable, Tensor) else None
+        op = self.tape.tensor(variable).op if isinstance(variable, Tensor) else None
         if not isinstance(op, Variable):
             raise GraphError("only a variable can be assigned. Pass the tensor that g.variable returned.")
         if ("assignment", op.key) in self._taken:
@@ -79,16 +81,16 @@ class Graph(Constructors):
             )
         tensor = self._conformed(new, op.spec, f'the new value of variable "{op.key}"')
         self._claim("assignment", op.key)
-        self._tape.record(Assign(op.key, op.layout), [tensor])
+        self.tape.record(Assign(op.key, op.layout), [tensor])
         return tensor
 
     def output(self, name: str, tensor: Any, layout: Layout | None = None) -> None:
         """A result of each run. With no layout, the compiler keeps the cheapest one that has no P."""
-        tensor = self._tape.tensor(tensor)
+        tensor = self.tape.tensor(tensor)
         if layout is not None:
             fitted(layout, tensor.value.spec, f'output "{name}"')
         self._claim("output", name)
-        self._tape.record(Output(name, layout), [tensor])
+        self.tape.record(Output(name, layout), [tensor])
 
     def _claim(self, kind: str, name: str) -> None:
         if not isinstance(name, str) or not name or name[0] == " ":
@@ -100,13 +102,13 @@ class Graph(Constructors):
     def _conformed(self, value: Any, spec: Spec, what: str) -> Tensor:
         """As `variable[...] = value` would store it, but spreading only scalars and keeping the kind of number."""
         _check_fits(np.shape(value) or spec.shape, _dtype_beside(value, spec), spec, what)
-        tensor = self._tape.tensor(value, spec.dtype)
+        tensor = self.tape.tensor(value, spec.dtype)
         if tensor.dtype != spec.dtype:
             tensor = tensor.astype(spec.dtype)
         return tensor if tensor.shape == spec.shape else np.broadcast_to(tensor, spec.shape)  # type: ignore[return-value]
 
     def __repr__(self) -> str:
-        return f"Graph({len(self._tape.nodes)} nodes)"
+        return f"Graph({len(self.tape.nodes)} nodes)"
 
 
 def _dtype_beside(value: Any, spec: Spec) -> np.dtype[Any]:

@@ -13,7 +13,7 @@ from boxing.files import write_text
 from boxing.ir import Literal, Node
 from boxing.passes.lowering import lower
 from boxing.passes.options import Options
-from boxing.passes.pipeline import Compilation
+from boxing.passes.retries import Compilation
 from boxing.reports import data, explanation, graphs, page, stages
 from boxing.reports.facts import Facts
 from boxing.reports.summary import summary

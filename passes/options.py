@@ -11,21 +11,6 @@ from typing import Any
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, UnknownNameError
 
-PASSES = (
-    "dead_code",
-    "share",
-    "collapse_chains",
-    "shrink_first",
-    "defer_terms",
-    "infer_layouts",
-    "regather",
-    "fuse",
-    "reorder",
-    "fuse_kernels",
-    "in_place",
-)
-"""The passes that `disable` may name."""
-
 
 @dataclass(frozen=True)
 class Options:
@@ -43,13 +28,14 @@ class Options:
         return name not in self.disable and (self.optimize or name == "dead_code")
 
 
-def parse_options(given: dict[str, Any]) -> Options:
+def parse_options(given: dict[str, Any], switches: Iterable[str]) -> Options:
+    """`switches` are the names that `disable` takes."""
     _check_names(given, [each.name for each in fields(Options)], "option")
     chosen = {name: value for name, value in given.items() if value is not None}
     if "disable" in chosen:
         names = chosen["disable"]
         chosen["disable"] = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-        _check_names(chosen["disable"], PASSES, "pass that can be disabled")
+        _check_names(chosen["disable"], switches, "pass that can be disabled")
     for name in {"bucket_bytes", "memory_limit"} & chosen.keys():
         size = chosen[name]
         if isinstance(size, bool) or not isinstance(size, Real) or not 0 <= float(size) < float("inf"):

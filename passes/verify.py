@@ -1,4 +1,10 @@
-"""Check a compiled program from scratch, trusting none of the passes that made it."""
+"""The four stages of the IR, each with a verifier that trusts none of the passes.
+
+recorded   whole tensors with no layouts, and the user's boxings as `To`
+placed     every value has a layout, and a `Boxing` stands wherever one changes
+routed     each `Boxing` has become collectives and local steps
+scheduled  each collective has its `Wait`
+"""
 
 from __future__ import annotations
 
@@ -6,31 +12,77 @@ from boxing.cost.model import hops_of
 from boxing.cost.patterns import pattern_of
 from boxing.errors import VerificationError
 from boxing.ir import Node, Program, Value
+from boxing.ir.op import result_specs
 from boxing.ir.structure import Boxing, Input, Sink, To
 from boxing.layouts.volumes import lacking
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.local import Keep, MakePartial, Rescale
 
 
-def verify(program: Program) -> None:
+def verify_recorded(program: Program) -> None:
+    _verify_order(program)
+    for node in program:
+        _require(not isinstance(node.op, Boxing | Collective | Wait), node, "comes before layouts are chosen")
+        made = tuple([result.spec for result in node.results])
+        _require(result_specs(node.op, node.specs) == made, node, "has results of the wrong shape or dtype")
+
+
+def verify_placed(program: Program) -> None:
+    _verify_order(program)
+    for node in program:
+        _require(not isinstance(node.op, Collective | Wait), node, "comes before routing")
+        _verify_has_layouts(node)
+        if isinstance(node.op, Boxing):
+            _require(node.specs == (node.results[0].spec,), node, "changes a shape or a dtype")
+        else:
+            _verify_local(node)
+
+
+def verify_routed(program: Program) -> None:
+    _verify_order(program)
+    for node in program:
+        _require(not isinstance(node.op, Wait), node, "comes before scheduling")
+        _verify_step(node)
+
+
+def verify_scheduled(program: Program) -> None:
     """All ranks run this one order, so a program that passes has matching collectives on every rank."""
+    _verify_order(program, with_waits=True)
+    for node in program:
+        if not isinstance(node.op, Wait):
+            _verify_step(node)
+
+
+def _verify_order(program: Program, with_waits: bool = False) -> None:
+    """Each value is made once, and is finished before it is read."""
     finished: set[Value] = set()
     in_flight: dict[tuple[Value, ...], Node] = {}
     for node in program:
-        if isinstance(node.op, Wait):
+        if with_waits and isinstance(node.op, Wait):
             _require(in_flight.pop(node.args, None) is not None, node, "waits for a collective that is not under way")
             finished.update(node.args)
             continue
         _require(finished.issuperset(node.args), node, "reads a value that is not finished")
         _require(finished.isdisjoint(node.results), node, "makes a value that exists already")
-        if isinstance(node.op, Collective):
-            _verify_collective(node, node.op)
+        if with_waits and isinstance(node.op, Collective):
             in_flight[node.results] = node
         else:
-            _verify_local(node)
             finished.update(node.results)
     for node in in_flight.values():
         _require(False, node, "is never waited for")
+
+
+def _verify_has_layouts(node: Node) -> None:
+    for result in node.results:
+        _require(hasattr(result, "layout"), node, "has a result with no layout")
+
+
+def _verify_step(node: Node) -> None:
+    _verify_has_layouts(node)
+    if isinstance(node.op, Collective):
+        _verify_collective(node, node.op)
+    else:
+        _verify_local(node)
 
 
 def _verify_collective(node: Node, op: Collective) -> None:

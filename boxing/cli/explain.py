@@ -15,7 +15,7 @@ from boxing.compiler import compile
 from boxing.errors import ArgumentError, BoxingError, GraphError, UnknownNameError
 from boxing.files import read_bytes
 from boxing.graph import Graph
-from boxing.passes.options import PASSES
+from boxing.passes.pipeline import SWITCHES
 from boxing.plan import Plan
 from boxing.wording import listed
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options = parser.add_argument_group("compile options")
     switch = argparse.BooleanOptionalAction
     options.add_argument("--optimize", action=switch, help="without it, each boxing is done where it is written")
-    options.add_argument("--disable", action="extend", type=_names, metavar="PASS,...", help=", ".join(PASSES))
+    options.add_argument("--disable", action="extend", type=_names, metavar="PASS,...", help=", ".join(SWITCHES))
     options.add_argument("--bucket-bytes", type=parse_bytes, metavar="SIZE", help="cap on a fused buffer, as 4MiB")
     options.add_argument("--memory-limit", type=parse_bytes, metavar="SIZE", help="for each rank")
     options.add_argument("--implicit", choices=["allow", "warn", "error"], help="on communication not asked for")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from boxing.compiler import compile_program
 from boxing.errors import ArgumentError, DTypeError
 from boxing.frontend.array import Array
 from boxing.frontend.executable import Executable
@@ -13,8 +14,6 @@ from boxing.ir import Spec
 from boxing.ir.spec import fitted
 from boxing.layouts import Layout
 from boxing.passes.options import Options
-from boxing.passes.pipeline import run_passes
-from boxing.plan import Plan
 
 CACHED_PLANS = 16
 """Each holds buffers for its arrays, so the least recently used is closed beyond this many."""
@@ -68,10 +67,10 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
 
 
 def _load(moves: Sequence[_Move], comm: Any) -> Executable:
-    graph, options = Graph(), Options()
+    graph = Graph()
     for index, (spec, source, target) in enumerate(moves):
         graph.output(str(index), graph.input(str(index), *spec, source, donate=True), target)
-    plan = Plan(run_passes(graph._program, options), options, initial={}, initializer=None, whole_job=False)
+    plan = compile_program(graph.program, Options())
     exe = plan.load(comm, "simulate" if comm is None else "auto")
     # It stays in the cache, where the user can't close it, and it never calls BLAS.
     exe._machine.restore_threads()

@@ -92,12 +92,12 @@ def placed(tensor: Tensor, layout: Layout | None) -> Tensor:
 class Constructors:
     """The methods of `bx.Graph` that make tensors. With no `layout`, each is made where it is needed."""
 
-    _tape: Tape
+    tape: Tape
 
     @property
     def random(self) -> Random:
         """`g.random.normal` and `g.random.uniform`."""
-        return Random(self._tape)
+        return Random(self.tape)
 
     def constant(self, value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
         """A copy of an array or a scalar."""
@@ -105,7 +105,7 @@ class Constructors:
 
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
         """As `numpy.full`."""
-        return placed(full(self._tape, shape, fill_value, dtype), layout)
+        return placed(full(self.tape, shape, fill_value, dtype), layout)
 
     def zeros(self, shape: Any, dtype: Any = float, layout: Layout | None = None) -> Tensor:
         """As `numpy.zeros`."""
@@ -119,12 +119,12 @@ class Constructors:
         self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, layout: Layout | None = None
     ) -> Tensor:
         """As `numpy.arange`."""
-        return placed(arange(self._tape, start, stop, step, dtype), layout)
+        return placed(arange(self.tape, start, stop, step, dtype), layout)
 
     def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = float, layout: Layout | None = None) -> Tensor:
         """As `numpy.eye`."""
         rows, columns = as_shape((N, N if M is None else M))
-        column, row = diagonal_numbers(self._tape, rows, columns, k)
+        column, row = diagonal_numbers(self.tape, rows, columns, k)
         return placed((column == row).astype(as_dtype(dtype)), layout)
 
 

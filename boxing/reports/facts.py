@@ -18,7 +18,8 @@ from boxing.ir.structure import Cause, Check, Sink
 from boxing.layouts import Layout, Mesh
 from boxing.layouts.volumes import Counts
 from boxing.passes.options import Options
-from boxing.passes.pipeline import Compilation
+from boxing.passes.pipeline import KERNELS
+from boxing.passes.retries import Compilation
 from boxing.reports.names import tensor_names
 from boxing.schedule.collective import Collective, Hop
 from boxing.wording import numbers
@@ -184,7 +185,8 @@ class Facts:
     @cached_property
     def whole_program(self) -> Program:
         """Before kernels were fused, which hides ops and cuts exchanges down to halos."""
-        return [program for name, program in self.compilation.stages.items() if name != "fuse_kernels"][-1]
+        later = {each.name for each in KERNELS.passes}
+        return [program for name, program in self.compilation.stages.items() if name not in later][-1]
 
     @cached_property
     def halos(self) -> dict[Value, Value]:

@@ -10,6 +10,7 @@ from boxing.errors import UnknownNameError, short_line
 from boxing.ir import Program
 from boxing.ir.program import format_program
 from boxing.ir.structure import Boxing, To
+from boxing.passes.pipeline import SWITCHES
 from boxing.reports.facts import Facts
 from boxing.schedule.collective import Collective, Wait
 from boxing.wording import counted, listed, size
@@ -28,11 +29,13 @@ def listing(facts: Facts, after: str) -> list[str]:
 
 
 def pass_table(facts: Facts) -> list[list[str]]:
-    """A heading, and a row for each pass that ran."""
+    """A heading, and a row for each pass that ran, but for those that changed nothing and can't be disabled."""
     rows = [["pass", "ops", "boxings", "collectives", "received", "change"]]
     previous: Program | None = None
     routed = False
     for name, program in facts.compilation.stages.items():
+        if program is previous and name not in SWITCHES:
+            continue
         routed = routed or name == "route"
         kinds = Counter(type(node.op) for node in program)
         figures = [f"{kinds[To] + kinds[Boxing]:,}", "", ""]

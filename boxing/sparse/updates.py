@@ -46,8 +46,8 @@ class IfNoFault(Op):
         out[...] = new if good else old[0] if old else 0
 
 
-def protected(program: Program) -> Program:
-    """A recorded program, as it is to be compiled."""
+def guard_updates(program: Program) -> Program:
+    """Run the checks of ragged inputs first, and make every assignment depend on their passing."""
     checks = [node for node in program if isinstance(node.op, Check) and isinstance(node.op.verdict, Verdict)]
     if not checks:
         return program

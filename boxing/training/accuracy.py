@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from boxing.compiler import compile
+from boxing.compiler import checked_options, compile
 from boxing.errors import ArgumentError, DTypeError, LimitError, short_line
 from boxing.frontend import array as sharded
 from boxing.frontend import loading
@@ -22,7 +22,7 @@ from boxing.ir.program import ancestors
 from boxing.ir.spec import is_inexact
 from boxing.ir.structure import Assign, Check, Input, Output, Sink, To
 from boxing.layouts import part_of
-from boxing.passes.options import PASSES, parse_options
+from boxing.passes.pipeline import SWITCHES
 from boxing.recording import Tape
 from boxing.runtime.execution.request import LoadRequest
 from boxing.training.unsharded import run_unsharded
@@ -88,7 +88,7 @@ def check_accuracy(
     if not strayed:
         return AccuracyReport(errors)
     mending = {cause: change for cause, change in _changes(options) if comparison.is_mended(options | change)}
-    if mending.keys() & set(PASSES):
+    if mending.keys() & set(SWITCHES):
         mending.pop("optimize", None)
     remedies = tuple(f"{name}={value!r}" for change in mending.values() for name, value in change.items())
     return AccuracyReport(errors, strayed, comparison.first_stray(options, strayed), tuple(mending), remedies)
@@ -96,8 +96,8 @@ def check_accuracy(
 
 def _changes(options: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each single thing that could be done otherwise."""
-    parsed = parse_options(options)
-    yield from ((name, {"disable": (*parsed.disable, name)}) for name in PASSES if parsed.runs(name))
+    parsed = checked_options(options)
+    yield from ((name, {"disable": (*parsed.disable, name)}) for name in SWITCHES if parsed.runs(name))
     yield from ((name, {name: not getattr(parsed, name)}) for name in ("reduce_avg", "reproducible"))
     if parsed.optimize:
         yield "optimize", {"optimize": False}
@@ -109,14 +109,14 @@ def _changes(options: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 class _Comparison:
     def __init__(self, graph: Graph, values: Mapping[str, Any], tolerance: float | None) -> None:
         self.graph, self.values, self.tolerance = graph, values, tolerance
-        sinks = [node for node in graph._program if isinstance(node.op, Sink) and not isinstance(node.op, Check)]
+        sinks = [node for node in graph.program if isinstance(node.op, Sink) and not isinstance(node.op, Check)]
         self.sinks = {_title(node): node for node in sinks}
         self._expected: dict[Value, Array] = {}
 
     def expected(self, value: Value) -> Array:
         """Worked out only after a simulation has checked the values."""
         if not self._expected:
-            program, initial = self.graph._program, self.graph._initial
+            program, initial = self.graph.program, self.graph.inits
             starts = {init for init in initial.values() if isinstance(init, Value)}
             roots = [*self.sinks.values(), *(node for node in program if not starts.isdisjoint(node.results))]
             with np.errstate(all="ignore"):
@@ -144,11 +144,11 @@ class _Comparison:
 
     def first_stray(self, options: dict[str, Any], strayed: tuple[str, ...]) -> Stray:
         """The first op in the order written that strays, of those that lead to a result which does."""
-        program = self.graph._program
+        program = self.graph.program
         suspects = ancestors(program, [self.sinks[name] for name in strayed])
         options = options | {"implicit": "allow", "memory_limit": None}
         # A fused kernel hides the values inside it, so it is looked at only if it is the cause.
-        for variant in options | {"disable": (*parse_options(options).disable, "fuse_kernels")}, options:
+        for variant in options | {"disable": (*checked_options(options).disable, "fuse_kernels")}, options:
             seen = self._traced(variant)
             for node in suspects:
                 for value in node.results:
@@ -161,7 +161,7 @@ class _Comparison:
 
     def _traced(self, options: dict[str, Any]) -> dict[Value, list[sharded.Array]]:
         """Each recorded value, in every layout in which the plan has it. The plan's layouts stay as they are."""
-        recorded = self.graph._program
+        recorded = self.graph.program
         request = compile(_numbered(self.graph), **options).request
         origins = _origins(request.compiled.program, recorded)
         probes = {f" probe {index}": value for index, value in enumerate(origins)}
@@ -189,13 +189,13 @@ def _called(node: Node) -> str:
 def _numbered(graph: Graph) -> Graph:
     """A copy in which each label and source ends with the index of its node."""
     twin, renamed = copy.copy(graph), dict[Value, Value]()
-    twin._tape = Tape()
-    for index, node in enumerate(graph._program):
+    twin.tape = Tape()
+    for index, node in enumerate(graph.program):
         for position, value in enumerate(node.results):
             renamed[value] = Value(value.spec, f"{value.label}{_MARK}{index}{_MARK}{position}")
         args, results = (tuple(renamed[value] for value in side) for side in (node.args, node.results))
-        twin._tape.nodes.append(Node(node.op, args, results, f"{node.source}{_MARK}{index}"))
-    twin._initial = {name: renamed[init] if isinstance(init, Value) else init for name, init in graph._initial.items()}
+        twin.tape.nodes.append(Node(node.op, args, results, f"{node.source}{_MARK}{index}"))
+    twin.inits = {name: renamed[init] if isinstance(init, Value) else init for name, init in graph.inits.items()}
     return twin
 
 

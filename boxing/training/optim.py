@@ -119,8 +119,8 @@ class _Optimizer:
                 f"there are {len(variables)} weights and {len(gradients)} gradients. Give one gradient for each "
                 "weight, and at least one."
             )
-        inputs = {node.op.layout for node in graph._program if type(node.op) is Input}
-        return [self._prepare(v, graph._tape.tensor(gradient), inputs) for v, gradient in zip(variables, gradients)]
+        inputs = {node.op.layout for node in graph.program if type(node.op) is Input}
+        return [self._prepare(v, graph.tape.tensor(gradient), inputs) for v, gradient in zip(variables, gradients)]
 
     def _prepare(self, variable: Tensor, gradient: Tensor, inputs: set[Layout]) -> _Weight:
         assert isinstance(variable.op, Variable)
@@ -178,7 +178,7 @@ class _Optimizer:
 
     def _rate(self, graph: Graph, done: Tensor) -> Tensor:
         if isinstance(self.lr, Tensor) or callable(self.lr):
-            rate = graph._tape.tensor(self.lr if isinstance(self.lr, Tensor) else self.lr(done))
+            rate = graph.tape.tensor(self.lr if isinstance(self.lr, Tensor) else self.lr(done))
             if rate.shape:
                 raise ShapeError(f"the learning rate is {rate.shape}. Give a scalar.")
             return rate.astype("float64")
@@ -270,12 +270,12 @@ class AdamW(_Optimizer):
 def _tape_of(graph: Graph) -> Tape:
     if not isinstance(graph, Graph):
         raise GraphError(_USAGE)
-    return graph._tape
+    return graph.tape
 
 
 def _variables_behind(graph: Graph, weights: Iterable[Tensor]) -> list[Tensor]:
     """Each weight's variable: the weight itself, or what it is a boxing of."""
-    tape = graph._tape
+    tape = graph.tape
     behind: dict[Value, Tensor] = {}
     for node in tape.nodes:
         if isinstance(node.op, Variable):

@@ -113,7 +113,7 @@ class Strategy:
     def graph(self) -> Graph:
         """A new graph, in which `bx.annotate` follows this strategy."""
         graph = Graph()
-        _GOVERNED[graph._tape] = self
+        _GOVERNED[graph.tape] = self
         return graph
 
     def layout(self, shape: Any, *names: str | None) -> Layout:
@@ -143,7 +143,7 @@ class Strategy:
         self, graph: Graph, name: str, shape: Any, dtype: Any, names: Sequence[str | None], init: Any = None
     ) -> Tensor:
         """Declare a variable whose dims have these names. Under "fsdp" it is stored split, and gathered for use."""
-        if _GOVERNED.get(graph._tape) is not self:
+        if _GOVERNED.get(graph.tape) is not self:
             raise GraphError("this graph doesn't follow this strategy. Make it with strategy.graph().")
         layout = self.layout(shape, *([names] if isinstance(names, str) else names))
         return scattered_variable(graph, name, shape, dtype, layout, init, self._weight_axes)

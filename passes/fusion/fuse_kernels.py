@@ -13,8 +13,6 @@ from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.reductions.reduce import Reduce, reduced_shape
 from boxing.ops.shape.views import BroadcastTo
-from boxing.passes.fusion.fuse_updates import fuse_updates
-from boxing.passes.fusion.halos import exchange_only_halos
 from boxing.passes.fusion.kernel_groups import Group, find_groups
 from boxing.schedule.fused import BYTE, Fused, Stitch
 from boxing.schedule.recipe import ELEMENT, Recipe, Step
@@ -29,16 +27,15 @@ WORTH_ELEMENTS = 1 << 16
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
     """Fusion reorders a reduction, and depends on the schedule. So `reproducible` leaves reductions alone."""
-    with_halos = exchange_only_halos(program)
-    program = _read_through_broadcasts(with_halos)
-    groups = _worthwhile(find_groups(program, with_reductions=not reproducible))
+    direct = _read_through_broadcasts(program)
+    groups = _worthwhile(find_groups(direct, with_reductions=not reproducible))
     if not groups:
-        return with_halos
-    builder = _Builder(program)
+        return program
+    builder = _Builder(direct)
     replaced: dict[Node, Node | None] = {}
     for group in groups:
         replaced |= builder.replacements(group)
-    return fuse_updates(tuple([kept for node in program if (kept := replaced.get(node, node))]))
+    return tuple([kept for node in direct if (kept := replaced.get(node, node))])
 
 
 def _read_through_broadcasts(program: Program) -> Program:

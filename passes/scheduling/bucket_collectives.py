@@ -40,7 +40,9 @@ class _Need(NamedTuple):
     last: int
 
 
-def fuse(program: Program, topology: Topology, bucket_bytes: int | None, spare_memory: bool = True) -> Program:
+def bucket_collectives(
+    program: Program, topology: Topology, bucket_bytes: int | None, spare_memory: bool = True
+) -> Program:
     """With `spare_memory`, early gathers and late scatters may hold an eighth of a rank's inputs and variables."""
     if sum(isinstance(node.op, Collective) for node in program) < 2:
         return program

@@ -22,7 +22,7 @@ def wait_at_once(program: Program) -> Program:
     )
 
 
-def reorder(program: Program, topology: Topology) -> Program:
+def overlap(program: Program, topology: Topology) -> Program:
     """Keep the order given, but where a node would wait for a transfer, first run later nodes that needn't.
 
     That stops once the transfer is predicted to be over, or the results made ahead of their turn

@@ -10,6 +10,7 @@ from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Input, Sink
 from boxing.passes.scheduling.topological import is_gather
+from boxing.passes.simplify.dead_code import remove_dead_code
 from boxing.schedule.collective import Collective
 
 
@@ -77,4 +78,4 @@ def regather(program: Program, gaps: Iterable[Gap]) -> Program:
                     copies[families[arg][1]] = {}
             node = node.reading({arg: latest(arg) for arg in node.args})
         nodes.append(node)
-    return tuple(nodes)
+    return remove_dead_code(tuple(nodes))

@@ -9,7 +9,7 @@ from boxing.passes.sharding.route_search import find_route
 from boxing.schedule.collective import Collective, Pattern
 
 
-def route(program: Program, topology: Topology) -> Program:
+def expand_boxings(program: Program, topology: Topology) -> Program:
     nodes = []
     for node in program:
         if not isinstance(node.op, Boxing):

@@ -6,7 +6,7 @@ from boxing.cost.model import Topology
 from boxing.errors import CommunicationError, short_line, warn
 from boxing.ir import Program
 from boxing.ir.structure import Cause
-from boxing.passes.sharding.expand_boxings import route
+from boxing.passes.sharding.expand_boxings import expand_boxings
 from boxing.passes.sharding.place import place
 from boxing.passes.sharding.propagate import choose_as_written
 from boxing.schedule.collective import Collective
@@ -21,7 +21,7 @@ def report_implicit(written: Program, compiled: Program, topology: Topology, mod
     """The program is judged as written, since passes move boxings away from the calls that asked for them."""
     if mode == "allow" or not any(isinstance(node.op, Collective) for node in compiled):
         return
-    as_written = route(place(written, choose_as_written(written, reduce_at_once=False), topology), topology)
+    as_written = expand_boxings(place(written, choose_as_written(written, reduce_at_once=False), topology), topology)
     for cause, kind in _unasked(as_written).items():
         readers = "".join(f", for {short_line(source)}" for source in cause.sources[1:2])
         message = (

@@ -11,7 +11,7 @@ from boxing.ir.structure import Boxing, Cause, Sink, To
 from boxing.ir.written import strategy_for_constant
 from boxing.layouts import Layout
 from boxing.ops.composite import placed_steps
-from boxing.passes.sharding.propagate import Choices
+from boxing.passes.sharding.propagate import Choices, choose_as_written
 from boxing.passes.sharding.provenance import Causes
 from boxing.passes.sharding.route_search import find_route, spread
 
@@ -29,6 +29,10 @@ def place(program: Program, choices: Choices, topology: Topology, share: bool = 
             if result in choices.reduced_at_once:
                 placer.reduce_at_once(result, choices.reduced_at_once[result], node)
     return tuple(placer.nodes)
+
+
+def place_as_written(program: Program, topology: Topology, share: bool) -> Program:
+    return place(program, choose_as_written(program, reduce_at_once=True), topology, share)
 
 
 def _with_constants(program: Program, choices: Choices) -> tuple[dict[Node, list[Strategy]], Readers]:

@@ -8,7 +8,7 @@ from boxing.ir import Node, Op, Program, Value
 from boxing.ir.structure import To
 
 
-def share_repeats(program: Program) -> Program:
+def cse(program: Program) -> Program:
     """f(x), f(x) -> f(x), for ops and boxings alike."""
     first: dict[tuple[Op, tuple[Value, ...]], int] = {}
     renamed: dict[Value, Value] = {}

@@ -57,16 +57,16 @@ def test_deep_chain_needs_no_recursion_and_a_bounded_number_of_nodes():
     for _ in range(3000):
         y = y + y
     bx.grad(y.sum(), [x])
-    assert len(g._program) < 2 * 3000 + 10
+    assert len(g.program) < 2 * 3000 + 10
 
 
 def test_backward_ops_name_the_forward_line():
     g = bx.Graph()
     x, w = g.input("x", (4, 3), float, MESH.layout(S(0))), g.input("w", (3, 2), float, MESH.layout())
     product = x @ w
-    forward_line = g._program[-1].source
-    before = len(g._program)
+    forward_line = g.program[-1].source
+    before = len(g.program)
     (slopes,) = bx.grad(product.sum(), [w])
-    assert g._program[-1].source == forward_line
-    assert [node.op.name for node in g._program[before:]].count("matmul") == 1, "nobody asked for the gradient by x"
+    assert g.program[-1].source == forward_line
+    assert [node.op.name for node in g.program[before:]].count("matmul") == 1, "nobody asked for the gradient by x"
     assert slopes.layout == MESH.layout(bx.P())

@@ -3,6 +3,7 @@
 import numpy as np
 
 import boxing as bx
+from boxing.passes.pipeline import PHASES, ROUTE
 
 COMBINE = {"sum": np.add, "avg": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 
@@ -27,6 +28,15 @@ def scattered(rng, shape, dtype, layout):
 def bits(array):
     """With all NaNs alike, as arithmetic does not say which of two it hands on."""
     return np.where(array != array, np.array(np.nan, array.dtype), array).reshape(-1).view(np.uint8)
+
+
+def verify_every_stage(plan):
+    compilation = plan._compilation
+    ROUTE.verify(compilation.baseline)
+    for phase in PHASES:
+        for each in phase.passes:
+            if each.name in compilation.stages:
+                phase.verify(compilation.stages[each.name])
 
 
 class Case:
@@ -58,8 +68,9 @@ class Case:
         self.expected[name] = np.asarray(expected)
 
     def compile(self, **options):
-        """The plan, once its results have been checked."""
+        """The plan, once its results and the program after each pass have been checked."""
         plan = bx.compile(self.graph, **options)
+        verify_every_stage(plan)
         with np.errstate(all="ignore"):
             self.check(plan.simulate(**self.values))
         return plan

@@ -10,7 +10,7 @@ import pytest
 import boxing as bx
 from boxing import P, S
 from boxing.errors import VerificationError
-from boxing.passes.verify import verify
+from boxing.passes.verify import verify_scheduled
 from tests.passes.support import Case, kinds
 
 MESH = bx.Mesh(x=3)
@@ -81,9 +81,9 @@ def test_compiling_leaves_the_graph_as_it_was():
     case = Case()
     x, a = case.input((7, 3), ROWS)
     case.output(x.T @ x, a.T @ a)
-    before = case.graph._program
+    before = case.graph.program
     assert str(case.compile()) == str(case.compile())
-    assert case.graph._program == before
+    assert case.graph.program == before
 
 
 def test_plans_are_the_same_under_different_hash_seeds():
@@ -124,7 +124,7 @@ def test_verifier_rejects_corrupted_programs():
         ([wrong_kind if n is start else n for n in program], "doesn't take"),
     ]:
         with pytest.raises(VerificationError, match=message):
-            verify(tuple(corrupted))
+            verify_scheduled(tuple(corrupted))
 
 
 @pytest.mark.filterwarnings("error")

@@ -5,8 +5,7 @@ import pytest
 
 import boxing as bx
 from boxing.cost.model import Topology, communication_seconds
-from boxing.passes.fusion.halos import exchange_only_halos
-from boxing.passes.options import PASSES
+from boxing.passes.pipeline import SWITCHES
 from boxing.schedule.collective import Collective
 from boxing.schedule.fused import Stitch
 from tests.passes.random_programs import exact_case, random_case
@@ -26,9 +25,9 @@ def test_passes_keep_numpys_values_and_never_cost_more_than_the_baseline(seed):
     if optimised.bytes_received == baseline.bytes_received or len(optimised.collectives) > len(baseline.collectives):
         assert seconds(optimised) <= seconds(baseline) * (1 + 1e-6)
     assert case.compile(memory_limit=baseline.peak_bytes).peak_bytes <= baseline.peak_bytes
-    for alone in PASSES[seed % 3 :: 3]:
-        case.compile(disable=[name for name in PASSES if name != alone])
-    case.compile(disable=[PASSES[seed % len(PASSES)]])
+    for alone in SWITCHES[seed % 3 :: 3]:
+        case.compile(disable=[name for name in SWITCHES if name != alone])
+    case.compile(disable=[SWITCHES[seed % len(SWITCHES)]])
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -50,7 +49,7 @@ def passes_that_fire(graph):
         fired.add("infer_layouts")
     if any(len(node.args) > 1 for node in stages["fuse"] if isinstance(node.op, Collective)):
         fired.add("fuse")
-    if any(isinstance(node.op, Stitch) for node in exchange_only_halos(stages["reorder"])):
+    if any(isinstance(node.op, Stitch) for node in stages["halos"]):
         fired.add("halos")
     return fired
 
@@ -59,5 +58,5 @@ def test_each_pass_fires_in_a_fair_share_of_the_programs():
     graphs = [make(seed).graph for make in (random_case, exact_case) for seed in range(15)]
     counts = Counter(name for graph in graphs for name in passes_that_fire(graph))
     # regather needs a memory limit, and in_place changes the memory plan and not the program.
-    expected = {*PASSES, "halos"} - {"regather", "in_place"}
+    expected = {*SWITCHES, "halos"} - {"regather", "in_place"}
     assert {name: counts[name] for name in expected if counts[name] < 3} == {}

@@ -220,7 +220,7 @@ def test_a_check_raises_after_the_run_and_leaves_the_executable_usable(transport
 
     g = bx.Graph()
     x = g.input("x", X.shape, X.dtype, WHOLE)
-    g._tape.check(x, verdict)
+    g.tape.check(x, verdict)
     g.output("y", x, ROWS)
     exe = bx.compile(g).load(transport=transport)
     if bx.rank() in MESH.ranks:

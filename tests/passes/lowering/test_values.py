@@ -24,7 +24,7 @@ def choose_limits(rng, monkeypatch):
 
 def check_boxings(case, plan, hosts, seed=0):
     transport = Simulated(hosts, seed)
-    forms = {node.op.key: node.op for node in case.graph._program if type(node.op).__name__ == "Input"}
+    forms = {node.op.key: node.op for node in case.graph.program if type(node.op).__name__ == "Input"}
     given = {name: bx.from_shards(case.shards[name], op.layout, op.spec.shape) for name, op in forms.items()}
     with plan.load(transport=transport) as exe:
         results = exe(**given)
