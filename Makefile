@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/mpirun -n 3 $(BIN)/python examples/pca.py build/digits.npy --check
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal --durations 25 --junit-xml build/tests.xml $(ARGS)
 
 # The tests that sample, with more samples, and then those marked long.
 test-long: export BOXING_RANDOM_PROGRAMS ?= 400

@@ -1,9 +1,22 @@
 import os
+import sys
+
+import pytest
 
 # Without cached bytecode, every rank of every job spends a quarter of a second compiling the package.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # BLAS's idle threads spin, and take the cores from the tests that run beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _jobs(tmp_path_factory):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # The workers' folders have one parent, which is this run's own.
+        os.environ["BOXING_TEST_LOCK"] = str(tmp_path_factory.getbasetemp().parent / "jobs.lock")
+    yield
+    if shared := sys.modules.get("tests.shared_job"):
+        shared.close_all()
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -1,6 +1,7 @@
 """Run under mpirun: fused kernels and halos on both transports, several runs in a row."""
 
 import numpy as np
+import pytest
 
 import boxing as bx
 from boxing import S
@@ -27,10 +28,11 @@ def check(layout, shape, transport):
         assert_same(exe.variables["u"].numpy(), expected)
 
 
-if __name__ == "__main__":
+def check_all():
     line, grid = bx.Mesh(x=bx.world_size()), bx.Mesh(x=bx.world_size() // 3, y=3)
     check(line.layout(S(0)), (1201, 403), "auto")
-    fuse_everything()
-    for transport in "shared", "mpi":
-        check(line.layout(S(0)), (61, 43), transport)
-        check(grid.layout(S(0), S(1)), (61, 43), transport)
+    with pytest.MonkeyPatch.context() as patch:
+        fuse_everything(patch.setattr)
+        for transport in "shared", "mpi":
+            check(line.layout(S(0)), (61, 43), transport)
+            check(grid.layout(S(0), S(1)), (61, 43), transport)

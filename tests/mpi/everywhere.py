@@ -27,6 +27,8 @@ def transport_tests(module):
 
 
 def main(transports, *modules):
+    """Gives a line for each test and transport."""
+    lines = []
     if hosts := os.environ.get("HOSTS"):
         team = team_of(None)
         # Asking MPI first also gives each rank its share of the cores.
@@ -40,8 +42,10 @@ def main(transports, *modules):
                     test(transport)
                 except pytest.skip.Exception:
                     outcome = "skipped"
+                lines.append(f"{outcome} {name} on {transport} in {time.monotonic() - start:.2f} s")
                 if bx.rank() == 0:
-                    print(f"{outcome} {name} on {transport} in {time.monotonic() - start:.2f} s", flush=True)
+                    print(lines[-1], flush=True)
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

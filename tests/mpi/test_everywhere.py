@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.launch import ROOT, is_open_mpi, mpirun
-from tests.mpi.everywhere import transport_tests
+from tests.mpi.everywhere import main, transport_tests
+from tests.shared_job import on_ranks
 
 
 def written_tests(module):
@@ -18,8 +19,12 @@ def written_tests(module):
     return [test.name for test in tests if "transport" in [argument.arg for argument in test.args.args]]
 
 
-def run(ranks, transports, *modules, **options):
-    report = mpirun(ranks, "-m", "tests.mpi.everywhere", transports, *modules, **options).stdout
+def run(ranks, transports, *modules, env=None, **options):
+    """In the shared job, unless `env` asks for a job of its own."""
+    if env is None:
+        report = on_ranks(ranks, main, transports, *modules, **options)[0]
+    else:
+        report = mpirun(ranks, "-m", "tests.mpi.everywhere", transports, *modules, env=env, **options).stdout
     lines = re.findall(r"(?m)^(?:passed|skipped) \w+ on \w+", report)
     names = [name for module in modules for name in written_tests(module)]
     expected = [f"{name} on {transport}" for name in names for transport in transports.split(",")]
@@ -40,7 +45,8 @@ def test_the_running_api_works_on_both_transports():
 
 @pytest.mark.core
 def test_what_needs_separate_processes_works_on_both_transports():
-    run(3, "shared,mpi", "tests.mpi.three_ranks")
+    # These count the process's files and threads.
+    run(3, "shared,mpi", "tests.mpi.three_ranks", env={})
 
 
 @pytest.mark.skipif(is_open_mpi(), reason="only MPICH can pretend that one host is several")

@@ -9,7 +9,7 @@ import pytest
 
 import boxing as bx
 from boxing import S
-from tests.launch import mpirun
+from tests.shared_job import on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -85,6 +85,7 @@ def test_float8_is_summed_in_float32(ranks):
         assert np.array_equal(got, function(x.astype("float32")).astype(got.dtype))
 
 
+@np.errstate(all="ignore")
 def check_products(dtype, layout, transport="simulate"):
     big = 2.0 ** (np.finfo(dtype).maxexp * 5 // 8)
     factors = [0, np.inf, np.nan, -1, 3, big, -big, 1 / big, -1 / big]
@@ -101,7 +102,7 @@ def test_products_overflow_and_underflow_just_where_numpys_running_product_does(
 
 
 def test_products_overflow_as_numpys_do_under_mpi():
-    mpirun(3, "-c", f"from {__name__} import *; np.seterr(all='ignore'); check_products('float64', ROWS, 'auto')")
+    on_ranks(3, check_products, "float64", ROWS, "auto")
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

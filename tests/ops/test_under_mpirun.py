@@ -1,11 +1,11 @@
-"""Ops that expand into stages, with real messages between them. This file is also the job's script."""
+"""Ops that expand into stages, with real messages between them."""
 
 import numpy as np
 import pytest
 
 import boxing as bx
-from tests.launch import mpirun
 from tests.ops import checker
+from tests.shared_job import on_ranks
 
 
 def staged(x):
@@ -14,7 +14,7 @@ def staged(x):
     return x.cumsum(0), x.argmax(0), x.argmin(), np.sort(x, 0), x.var(0), x.T @ x, x.max(0), flags, shuffled
 
 
-def main():
+def check_staged():
     mesh, rng = bx.Mesh(x=bx.world_size()), np.random.default_rng(0)
     for dtype in map(np.dtype, ("float64", "int8", "float16")):
         # Five rows are uneven on 3 ranks, and leave a shard empty on 6.
@@ -30,8 +30,4 @@ def main():
 
 @pytest.mark.parametrize("ranks", [3, 6])
 def test_staged_ops_give_numpys_answer_under_mpi(ranks):
-    mpirun(ranks, __file__)
-
-
-if __name__ == "__main__":
-    main()
+    on_ranks(ranks, check_staged)

@@ -1,7 +1,4 @@
-"""Run as a script, this file is the job that the first test launches."""
-
 import json
-import sys
 import time
 from itertools import pairwise
 
@@ -9,8 +6,8 @@ import numpy as np
 import pytest
 
 import boxing as bx
-from tests.launch import mpirun
 from tests.reports.models import sums
+from tests.shared_job import on_ranks
 
 NAP = 0.05
 
@@ -43,7 +40,7 @@ def job(trace):
 
 
 def test_profile_names_the_rank_that_the_others_wait_for_and_traces_every_rank(tmp_path):
-    mpirun(3, __file__, tmp_path / "trace.json")
+    on_ranks(3, job, tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {event["args"]["name"]: event["pid"] for event in events if event["ph"] == "M"}
     assert list(tracks) == ["rank 0", "rank 1", "rank 2"]
@@ -72,7 +69,3 @@ def test_profile_refuses_a_simulation_a_bad_count_and_a_closed_executable():
         exe.profile(runs=0)
     with pytest.raises(RuntimeError, match="closed"):
         exe.profile()
-
-
-if __name__ == "__main__":
-    job(sys.argv[1])

@@ -5,7 +5,7 @@ import pytest
 
 import boxing as bx
 from boxing import B, S
-from tests.launch import mpirun
+from tests.shared_job import on_ranks
 
 SHAPES = {"w": (5, 7), "b": (7,), "u": (7, 13), "gain": ()}
 RNG = np.random.default_rng(0)
@@ -193,7 +193,7 @@ def check_all_on_real_ranks():
 
 @pytest.mark.parametrize("n", [3, 6])
 def test_the_same_holds_under_mpi(n):
-    mpirun(n, "-c", "from tests.training.test_optim import *; check_all_on_real_ranks()")
+    on_ranks(n, check_all_on_real_ranks)
 
 
 def test_half_precision_weights_have_float32_state():
