@@ -101,6 +101,19 @@ def test_products_overflow_and_underflow_just_where_numpys_running_product_does(
     check_products(dtype, layout)
 
 
+@pytest.mark.parametrize("rows", [2, 5, 300])
+@pytest.mark.parametrize("layout", [ROWS.mesh.layout(S(1)), bx.Mesh(x=3, y=2).layout(S(1), S(0))], ids=str)
+def test_a_product_over_several_axes_takes_its_factors_in_numpys_order(rows, layout):
+    x = np.ones((rows, 4, 200))
+    factors = [0, 1, -1, 2.0**640, 2.0**-640]
+    x[[0, -1]] = np.random.default_rng(0).choice(factors, (2, 4, 200), p=[0.05, 0.25, 0.1, 0.3, 0.3])
+    functions = [lambda x: x.prod((0, 1)), lambda x: x[::-1].prod((1, 0), keepdims=True), lambda x: x[..., 0].prod()]
+    expected = [function(x) for function in functions]
+    expected[1] = x[::-1].copy().prod((0, 1), keepdims=True)
+    for got, wanted in zip(results(functions, x, layout=layout), expected):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
 def test_products_overflow_as_numpys_do_under_mpi():
     on_ranks(3, check_products, "float64", ROWS, "auto")
 

@@ -18,7 +18,7 @@ from boxing.layouts import PICK, Layout
 from boxing.ops.arguments import normalize_axes
 from boxing.ops.composite import Composite
 from boxing.ops.local import per_shard
-from boxing.ops.reductions.running_products import combined_products, gather_summaries
+from boxing.ops.reductions.running_products import combined_products, ordered_summaries
 from boxing.recording import Tensor, apply, implements, tape_of
 
 Axes = tuple[int, ...]
@@ -109,8 +109,7 @@ class Reduce(Composite):
 
     def decompose(self, layouts: Strategy, x: Tensor) -> Any:
         (given,), (layout,) = layouts
-        summaries = gather_summaries(x, given, self.axes, self.dtype)
-        cuts = tuple((axis, given.pieces_along(axis, x.shape[axis])) for axis in self.axes)
+        summaries, cuts = ordered_summaries(x, given, self.axes, self.dtype)
         reduced = Layout(layout.mesh, layout.splits, given.partial)
         return per_shard(combined_products, [summaries], self.infer(x.value.spec), reduced, cuts=cuts).to(layout)
 

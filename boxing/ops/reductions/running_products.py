@@ -20,6 +20,28 @@ from boxing.recording import Tensor
 _FIELDS = 5
 """A summary is the product's mantissa and exponent, log2 of the highest and of the lowest running product, and
 whether the highest comes first."""
+_MOST_ROWS = 256
+"""Summaries are applied one by one, so past this many rows it is quicker to move the factors."""
+
+
+def ordered_summaries(
+    x: Tensor, layout: Layout, axes: tuple[int, ...], dtype: DType
+) -> tuple[Any, tuple[tuple[int, Pieces], ...]]:
+    """Summaries of factors that are consecutive in NumPy's order, and the pieces of each of `axes` that they cover.
+
+    A split of an inner axis interleaves the shards' factors, so there each row needs a summary of its own.
+    """
+    axes = tuple(sorted(axes))
+    last_split = max((axis for axis in axes if layout.split_of(axis)), default=0)
+    outer = [axis for axis in axes if axis < last_split and x.shape[axis] > 1]
+    if math.prod(x.shape[axis] for axis in outer) > _MOST_ROWS:
+        moved = tuple(each for split in layout.splits if split.dim in axes for each in split.axes)
+        layout = layout.unsplit(moved).split_further(outer[0], moved, x.shape[outer[0]])
+        x, outer = x.to(layout), []
+    cuts = {axis: layout.pieces_along(axis, x.shape[axis]) for axis in axes}
+    cuts |= {axis: tuple((row, row + 1) for row in range(x.shape[axis])) for axis in outer}
+    summaries = gather_summaries(x, layout, tuple(axis for axis in axes if axis not in outer), dtype)
+    return summaries.to(layout.whole_along(*axes)) if outer else summaries, tuple(cuts.items())
 
 
 def gather_summaries(x: Tensor, layout: Layout, axes: tuple[int, ...], dtype: DType, reverse: bool = False) -> Any:
