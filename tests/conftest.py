@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,11 @@ import pytest
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # BLAS's idle threads spin, and take the cores from the tests that run beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# An sdist holds no links, and without these two the package can't be imported from its source.
+for name in "passes", "runtime":
+    if not (link := Path(__file__).parent.parent / "boxing" / name).exists():
+        link.symlink_to(Path("..", name))
 
 
 @pytest.fixture(scope="session", autouse=True)
