@@ -9,6 +9,7 @@ from boxing.errors import DTypeError, GraphError
 from boxing.graph import Graph
 from boxing.ir import Literal, Node, Program, Value
 from boxing.ir.program import ancestors
+from boxing.ir.rewriting import Producers, Replacement, new_node, rewrite
 from boxing.ir.structure import Assign, Input, Sink, To, Variable
 from boxing.passes.options import Options, parse_options
 from boxing.passes.pipeline import SWITCHES
@@ -62,16 +63,18 @@ def _initializer(program: Program, inits: Mapping[str, Literal | Value], options
         return None
     variables = {node.op.key: node for node in program if isinstance(node.op, Variable)}
     starts = {variables[name].results[0]: init for name, init in lazy.items()}
-    nodes: list[Node] = []
+    placed: dict[Value, Value] = {}
     assigns = []
-    renamed: dict[Value, Value] = {}
-    for node in program:
-        nodes.append(node.reading(renamed))
-        if isinstance(node.op, Variable) and (start := starts.get(node.results[0])):
-            placed = renamed[node.results[0]] = Value(start.spec, node.op.key)
-            nodes.append(Node(To(node.op.layout), (renamed.get(start, start),), (placed,), node.source))
-            assigns.append(Node(Assign(node.op.key, node.op.layout), (placed,), (), node.source))
-    needed = ancestors((*nodes, *assigns), assigns)
+
+    def read_init(node: Node, producers: Producers) -> Replacement | None:
+        if not isinstance(node.op, Variable) or not (start := starts.get(node.results[0])):
+            return None
+        boxing = new_node(To(node.op.layout), [placed.get(start, start)], node)
+        placed[node.results[0]] = boxing.results[0]
+        assigns.append(Node(Assign(node.op.key, node.op.layout), boxing.results, (), node.source))
+        return Replacement([boxing], boxing.results)
+
+    needed = ancestors((*rewrite(program, read_init), *assigns), assigns)
     for node in needed:
         if isinstance(node.op, Input) and not (isinstance(node.op, Variable) and node.op.key in inits):
             raise GraphError(

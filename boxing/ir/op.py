@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from boxing.ir.caching import weak_cache
 from boxing.ir.rule import Rule
 from boxing.ir.spec import Spec
 from boxing.ir.strategies import Strategy, strategies_from_rule
+from boxing.ir.traits import Traits
 from boxing.layouts import Box, Layout, box_shape
 from boxing.layouts.strided import Strided
 
@@ -56,16 +57,12 @@ class Example(NamedTuple):
     reference: Callable[..., Any] | None = None
 
 
-class Op:
+class Op(Traits):
     """Subclass this as a frozen dataclass whose fields are the op's parameters.
 
     `infer`, `rule` and `kernel` are required. Equal ops on the same arguments must give the same
     result, as the compiler keeps only one of them.
     """
-
-    elementwise: ClassVar[bool] = False
-    """Each result element needs only the same element of each broadcast argument, so the
-    kernel may be run block by block, and `out` may be one of the arguments."""
 
     @property
     def name(self) -> str:

@@ -50,7 +50,7 @@ def strategy_for_constant(node: Node, wish: Layout) -> Strategy:
 
 
 def rounds_to_half(node: Node) -> bool:
-    return node.op.name == "cast" and is_half(node.results[0].dtype)
+    return node.op.only_converts and is_half(node.results[0].dtype)
 
 
 def extend_written(layouts: dict[Value, Layout | None], node: Node) -> None:

@@ -7,12 +7,12 @@ from collections import Counter
 from dataclasses import replace
 
 from boxing.ir import Node, Program, Spec, Value
+from boxing.ir.op import result_specs
 from boxing.ir.program import link
+from boxing.ir.rewriting import without_unread
 from boxing.ir.structure import Assign, Variable
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
-from boxing.ops.reductions.reduce import Reduce, reduced_shape
-from boxing.ops.shape.views import BroadcastTo
 from boxing.passes.fusion.kernel_groups import Group, find_groups
 from boxing.schedule.fused import BYTE, Fused, Stitch
 from boxing.schedule.recipe import ELEMENT, Recipe, Step
@@ -39,8 +39,8 @@ def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
 
 
 def _read_through_broadcasts(program: Program) -> Program:
-    """An elementwise op broadcasts for itself, and a view between it and a row's sum would part the two."""
-    narrow = {node.results[0]: node.args[0] for node in program if isinstance(node.op, BroadcastTo)}
+    """Skip broadcasts that an elementwise op does by itself. They would keep it out of a row sum's kernel."""
+    narrow = {node.results[0]: node.args[0] for node in program if node.op.only_broadcasts}
     if not narrow:
         return program
     nodes = [
@@ -49,8 +49,7 @@ def _read_through_broadcasts(program: Program) -> Program:
         else node
         for node in program
     ]
-    unread = narrow.keys() - {arg for node in nodes for arg in node.args}
-    return tuple([node for node in nodes if unread.isdisjoint(node.results)])
+    return without_unread(nodes, narrow)
 
 
 def _worthwhile(groups: list[Group]) -> list[Group]:
@@ -121,7 +120,7 @@ class _Builder:
             and recipe.may_overwrite(step, number)
         ]
         heirs: dict[int, int] = {}
-        # Not every operand can be overwritten in the end, so those left over offer themselves to a taken result.
+        # The memory planner may refuse an operand, so spare ones are listed as second choices for a result.
         for shared in False, True:
             for _, number, index in sorted(pairs):
                 if shared or index not in heirs.values():
@@ -137,6 +136,7 @@ class _Builder:
 
 def _step(node: Node, level: str, numbers: dict[Value, int]) -> Step:
     op, spec = node.op, node.results[0].spec
-    if isinstance(op, Reduce):
-        op, spec = replace(op, keepdims=True), Spec(reduced_shape(node.args[0].shape, op.axes, True), spec.dtype)
+    if op.blockwise_axes() is not None:
+        op = replace(op, keepdims=True)  # type: ignore[type-var]
+        (spec,) = result_specs(op, node.specs)
     return Step(op, tuple([numbers[arg] for arg in node.args]), spec, level)

@@ -8,19 +8,18 @@ import numpy as np
 
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
+from boxing.ir.rewriting import without_unread
 from boxing.layouts import Layout
 from boxing.layouts.volumes import spans
-from boxing.ops.indexing.scatter import Update
-from boxing.ops.shape.slicing import Runs, Slice
 from boxing.schedule.fused import Corner, Fused, FusedUpdate
 from boxing.schedule.recipe import ELEMENT
 
 BANDS = 4
-"""With fewer than this in a shard, the two that are held back would be most of the copy that is saved."""
+"""The fewest bands of rows in a shard. The kernel buffers two bands, so with fewer it would save little memory."""
 
 
 def fuse_updates(program: Program) -> Program:
-    if not any(isinstance(node.op, Update) for node in program):
+    if not any(node.op.block_written() is not None for node in program):
         return program
     links = link(program)
     nodes: list[Node] = []
@@ -31,17 +30,16 @@ def fuse_updates(program: Program) -> Program:
             nodes[-1] = joined
         else:
             nodes.append(node)
-    unread = bypassed.difference(arg for node in nodes for arg in node.args)
-    return tuple([node for node in nodes if unread.isdisjoint(node.results)])
+    return without_unread(nodes, bypassed)
 
 
 def _joined(kernel: Node, update: Node, links: Links) -> Node | None:
-    fused, setting = kernel.op, update.op
-    if not isinstance(fused, Fused) or not isinstance(setting, Update) or setting.adds or setting.at.dims:
+    fused = kernel.op
+    if not isinstance(fused, Fused) or (corner := update.op.block_written()) is None:
         return None
-    (target, new), recipe, corner = update.args, fused.recipe, _corner(setting.runs)
+    (target, new), recipe = update.args, fused.recipe
     is_only_result = new is kernel.results[0] and len(recipe.results) == 1 and links.consumers[new] == [update]
-    if not is_only_result or corner is None or new is target or recipe.numbered[recipe.results[0]].level != ELEMENT:
+    if not is_only_result or new is target or recipe.numbered[recipe.results[0]].level != ELEMENT:
         return None
     slices = tuple([_place_in(target, arg, new, links) for arg in kernel.args])
     others = [arg for arg, place in zip(kernel.args, slices) if place is None]
@@ -55,12 +53,7 @@ def _joined(kernel: Node, update: Node, links: Links) -> Node | None:
     return Node(op, (target, *others), (*update.results, scratch), update.source)
 
 
-def _corner(runs: Runs) -> Corner | None:
-    return tuple([run.start for run in runs]) if all(run.step == 1 for run in runs) else None
-
-
 def _place_in(target: Value, arg: Value, new: Value, links: Links) -> Corner | None:
     producer = links.producer[arg]
-    if isinstance(producer.op, Slice) and producer.args[0] is target and arg.shape == new.shape:
-        return _corner(producer.op.runs)
-    return None
+    corner = producer.op.block_read()
+    return corner if corner is not None and producer.args[0] is target and arg.shape == new.shape else None

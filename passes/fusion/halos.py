@@ -1,4 +1,4 @@
-"""Where an exchange only shifts the cuts a little, let just the rims travel and leave the rest where it lies."""
+"""Where an exchange only shifts the cuts a little, let just the halos travel and leave the rest where it lies."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def exchange_only_halos(program: Program) -> Program:
             for hop, arg, result, cause in zip(hops_of(node), node.args, node.results, node.op.causes):
                 readers = [reader for reader in consumers[result] if not isinstance(reader.op, Wait)]
                 suits = all(reader.op.elementwise and reader.results[0].shape == result.shape for reader in readers)
-                halos = [result.at(rim) for rim in _rims(hop)] if suits and shifts_a_little(hop) else []
+                halos = [result.at(at) for at in _halo_layouts(hop)] if suits and shifts_a_little(hop) else []
                 members += [(arg, each, cause) for each in halos or [result]]
                 if halos:
                     stitches.append(Node(Stitch(), (arg, *halos), (result,), node.source))
@@ -49,16 +49,16 @@ def _is_exchange(node: Node) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _rims(hop: Hop) -> tuple[Layout, ...]:
+def _halo_layouts(hop: Hop) -> tuple[Layout, ...]:
     """Layouts whose boxes cover, once, what each rank needs and lacks."""
-    rims = tuple(_each_rim(hop))
+    halos = tuple(_each_halo(hop))
     whole = pattern_of(hop)
-    patterns = [pattern_of(hop._replace(target=rim)) for rim in rims]
+    patterns = [pattern_of(hop._replace(target=halo)) for halo in halos]
     fit = all(each.kind == whole.kind and set(each.axes) <= set(whole.axes) for each in patterns)
-    return rims if fit else ()
+    return halos if fit else ()
 
 
-def _each_rim(hop: Hop) -> Iterator[Layout]:
+def _each_halo(hop: Hop) -> Iterator[Layout]:
     shape, source, target = hop.spec.shape, hop.source, hop.target
     splits = list(target.splits)
     for index, (had, wanted) in enumerate(zip(source.splits, target.splits)):
@@ -66,9 +66,9 @@ def _each_rim(hop: Hop) -> Iterator[Layout]:
         below, within, above = _in_three(source.pieces(had, length), target.pieces(wanted, length))
         for pieces in below, above:
             splits[index] = DimSplit(wanted.dim, wanted.axes, pieces)
-            rim = Layout(target.mesh, splits, target.partial)
-            if largest_shard(rim, shape):
-                yield rim
+            halo = Layout(target.mesh, splits, target.partial)
+            if largest_shard(halo, shape):
+                yield halo
         splits[index] = DimSplit(wanted.dim, wanted.axes, within)
 
 

@@ -14,7 +14,6 @@ from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Shape, Value
 from boxing.ir.structure import Constant, Input
 from boxing.layouts import Layout
-from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import Stitch
 from boxing.schedule.recipe import ELEMENT, ROW, TOTAL
 
@@ -97,17 +96,17 @@ class _Sweep:
                         return group
             if result.spec.size > 1:
                 return Group(result.shape, result.layout.without_partial(), 0, {node: ELEMENT})
-        elif isinstance(op, Reduce) and self.with_reductions and node.args[0].spec.size > 1:
+        elif self.with_reductions and (axes := op.blockwise_axes()) and node.args[0].spec.size > 1:
             (arg,), (result,) = node.args, node.results
-            edge = arg.spec.ndim - len(op.axes)
-            if op.axes != tuple(range(edge, arg.spec.ndim)) or op.needs_order:
+            edge = arg.spec.ndim - len(axes)
+            if axes != tuple(range(edge, arg.spec.ndim)):
                 return None
-            if not edge or not op.keepdims:
+            if not edge or result.spec.ndim < arg.spec.ndim:
                 self.sealed.add(result)
             if not edge:
                 return Group(arg.shape, arg.layout.without_partial(), 0, {node: TOTAL})
             if 1 < math.prod(arg.shape[edge:]) <= MAX_ROW and all(split.dim < edge for split in arg.layout.splits):
-                return Group(arg.shape, arg.layout.without_partial(), len(op.axes), {node: ROW})
+                return Group(arg.shape, arg.layout.without_partial(), len(axes), {node: ROW})
         return None
 
     def _may_join(self, feeder: Group, group: Group, node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Value
+from boxing.ir.rewriting import Producers, Replacement, rewrite
 from boxing.ir.structure import Input, Sink
 from boxing.passes.scheduling.topological import is_gather
 from boxing.passes.simplify.dead_code import remove_dead_code
@@ -21,26 +22,26 @@ class Gap(NamedTuple):
     reader: Node
 
 
-def _families(program: Program) -> dict[Value, tuple[Node, Node]]:
+def _gathered(program: Program) -> dict[Value, tuple[Node, Node]]:
     """For each gathered value and each view or cast of one: its producer, and the gather."""
-    families: dict[Value, tuple[Node, Node]] = {}
+    gathered: dict[Value, tuple[Node, Node]] = {}
     resident = {node.results[0] for node in program if isinstance(node.op, Input)}
     for node in program:
         # Any boxing of an input or a variable is worth repeating, since its source is there anyway.
         if is_gather(node) or (isinstance(node.op, Collective) and node.args[0] in resident):
-            families[node.results[0]] = node, node
-        elif len(node.args) == 1 and node.args[0] in families and (is_view(node) or node.op.name == "cast"):
-            families[node.results[0]] = node, families[node.args[0]][1]
-    return families
+            gathered[node.results[0]] = node, node
+        elif len(node.args) == 1 and node.args[0] in gathered and (is_view(node) or node.op.only_converts):
+            gathered[node.results[0]] = node, gathered[node.args[0]][1]
+    return gathered
 
 
 def find_gaps(program: Program) -> list[Gap]:
     """Those that hold most bytes for longest come first."""
-    families = _families(program)
+    gathered = _gathered(program)
     uses: dict[Node, list[int]] = {}
     for index, node in enumerate(program):
-        if not isinstance(node.op, Sink) and node.results[0] not in families:
-            for gather in dict.fromkeys(families[arg][1] for arg in node.args if arg in families):
+        if not isinstance(node.op, Sink) and node.results[0] not in gathered:
+            for gather in dict.fromkeys(gathered[arg][1] for arg in node.args if arg in gathered):
                 uses.setdefault(gather, []).append(index)
     scored = [
         ((later - earlier) * gather.results[0].shard_bytes, Gap(gather, program[later]))
@@ -52,30 +53,32 @@ def find_gaps(program: Program) -> list[Gap]:
 
 
 def regather(program: Program, gaps: Iterable[Gap]) -> Program:
-    families, chosen = _families(program), set(gaps)
+    gathered, chosen = _gathered(program), set(gaps)
     copies: dict[Node, dict[Value, Value]] = {}
     """For each gather that has been repeated, the values of its latest repeat."""
-    nodes: list[Node] = []
 
-    def latest(value: Value) -> Value:
-        if value not in families or families[value][1] not in copies:
+    def latest(value: Value, nodes: list[Node]) -> Value:
+        if value not in gathered or gathered[value][1] not in copies:
             return value
-        gather = families[value][1]
+        gather = gathered[value][1]
         repeated, chain = copies[gather], [value]
         while chain[-1] not in repeated and chain[-1] is not gather.results[0]:
-            chain.append(families[chain[-1]][0].args[0])
+            chain.append(gathered[chain[-1]][0].args[0])
         for member in reversed(chain):
             if member not in repeated:
-                producer = families[member][0].reading(repeated)
+                producer = gathered[member][0].reading(repeated)
                 repeated[member] = member.at(member.layout)
                 nodes.append(Node(producer.op, producer.args, (repeated[member],), producer.source))
         return repeated[value]
 
-    for node in program:
-        if not (node.results and node.results[0] in families):
-            for arg in node.args:
-                if arg in families and Gap(families[arg][1], node) in chosen:
-                    copies[families[arg][1]] = {}
-            node = node.reading({arg: latest(arg) for arg in node.args})
-        nodes.append(node)
-    return remove_dead_code(tuple(nodes))
+    def read_latest(node: Node, producers: Producers) -> Replacement | None:
+        if node.results and node.results[0] in gathered:
+            return None
+        for arg in node.args:
+            if arg in gathered and Gap(gathered[arg][1], node) in chosen:
+                copies[gathered[arg][1]] = {}
+        repeats: list[Node] = []
+        reader = node.reading({arg: latest(arg, repeats) for arg in node.args})
+        return Replacement([*repeats, reader])
+
+    return remove_dead_code(rewrite(program, read_latest))

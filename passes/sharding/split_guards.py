@@ -42,8 +42,8 @@ def split_weights(program: Program) -> dict[Node, SplitWeights]:
     resident: set[Value] = set()
     found = {}
     for node in program:
-        relays = len(node.args) == 1 and (isinstance(node.op, To) or is_view(node) or node.op.name == "cast")
-        if isinstance(node.op, Input) or (relays and node.args[0] in resident):
+        passes_on = len(node.args) == 1 and (isinstance(node.op, To) or is_view(node) or node.op.only_converts)
+        if isinstance(node.op, Input) or (passes_on and node.args[0] in resident):
             resident.update(node.results)
         elif len(node.args) == 2 and not node.op.elementwise and node.op.flops(*node.specs):
             given = tuple(written[arg] for arg in node.args)

@@ -5,25 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 
 from boxing.ir import Node, Op, Program, Value
+from boxing.ir.rewriting import Producers, Replacement, rewrite
 from boxing.ir.structure import To
 
 
 def cse(program: Program) -> Program:
     """f(x), f(x) -> f(x), for ops and boxings alike."""
-    first: dict[tuple[Op, tuple[Value, ...]], int] = {}
-    renamed: dict[Value, Value] = {}
-    kept: list[Node] = []
-    for written in program:
-        node = written.reading(renamed)
-        index = first.setdefault((node.op, node.args), len(kept)) if node.results else len(kept)
-        if index == len(kept):
-            kept.append(node)
-            continue
-        twin = kept[index]
-        renamed.update(zip(node.results, twin.results))
+    first: dict[tuple[Op, tuple[Value, ...]], Node] = {}
+    merged: dict[Node, Node] = {}
+
+    def reuse(node: Node, producers: Producers) -> Replacement | None:
+        twin = first.setdefault((node.op, node.args), node) if node.results else node
+        if twin is node:
+            return None
         if isinstance(twin.op, To):
-            kept[index] = serving_also(twin, node)
-    return tuple(kept)
+            merged[twin] = serving_also(merged.get(twin, twin), node)
+        return Replacement(results=twin.results)
+
+    return tuple([merged.get(node, node) for node in rewrite(program, reuse)])
 
 
 def serving_also(boxing: Node, other: Node) -> Node:

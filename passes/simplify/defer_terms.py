@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.ir import Node, Op, Program, Value
-from boxing.ir.op import result_specs
 from boxing.ir.program import link
+from boxing.ir.rewriting import new_node, without_unread
 from boxing.ir.spec import is_half, is_inexact
 from boxing.ir.strategies import has_addends
 from boxing.ir.structure import Constant, To
@@ -16,7 +16,8 @@ from boxing.ir.written import extend_written
 from boxing.layouts import Layout
 from boxing.ops.elementwise.ufuncs import Ufunc
 
-_ADD, _NEGATE = Ufunc(np.add, (None, None)), Ufunc(np.negative, (None,))
+_ADD, _SUBTRACT = Ufunc(np.add, (None, None)), Ufunc(np.subtract, (None, None))
+_NEGATE = Ufunc(np.negative, (None,))
 
 
 class _Parts(NamedTuple):
@@ -34,7 +35,7 @@ def defer_terms(program: Program) -> Program:
     sweep = _Sweep(program)
     for node in program:
         sweep.visit(node)
-    return sweep.finish()
+    return without_unread(sweep.nodes, sweep.optional)
 
 
 class _Sweep:
@@ -44,8 +45,8 @@ class _Sweep:
         """As they would be without the user's all-reduces."""
         self.parts: dict[Value, _Parts] = {}
         self.nodes: list[Node] = []
-        self.optional: set[Node] = set()
-        """Nodes that stay only if something reads them."""
+        self.optional: set[Value] = set()
+        """Values that are made only if something reads them."""
 
     def visit(self, node: Node) -> None:
         parts = self._split(node) if _keeps_float_dtype(node) and not self._scatters(node) else None
@@ -54,17 +55,8 @@ class _Sweep:
             if sum(self._parts_of(arg).pending is not None for arg in node.args) == 2:
                 node = Node(_ADD, (parts.pending, parts.finished), node.results, node.source)
             if self.consumers[node.results[0]]:
-                self.optional.add(node)
+                self.optional.update(node.results)
         self._append(node)
-
-    def finish(self) -> Program:
-        read: set[Value] = set()
-        kept = []
-        for node in reversed(self.nodes):
-            if node not in self.optional or node.results[0] in read:
-                kept.append(node)
-                read.update(node.args)
-        return tuple(reversed(kept))
 
     def _scatters(self, node: Node) -> bool:
         """Whether a pending sum meets a split on its own mesh axis. The user made that split to save memory."""
@@ -83,31 +75,30 @@ class _Sweep:
         op, args = node.op, [self._parts_of(arg) for arg in node.args]
         if not any(arg.pending for arg in args):
             return None
-        if isinstance(op, Ufunc) and op.ufunc in (np.add, np.subtract):
-            for position, scalar in enumerate(op.scalars):
-                if scalar and scalar.array == 0 and not args[0].finished:
+        if terms := op.added_terms():
+            for position, (_, constant) in enumerate(terms):
+                if constant and constant.array == 0 and not args[0].finished:
                     return None
-                if scalar:
-                    args.insert(position, _Parts(None, self._apply(Constant(scalar), node)))
+                if constant:
+                    args.insert(position, _Parts(None, self._apply(Constant(constant), node)))
             if not any(arg.finished for arg in args):
                 return None
-            return _Parts(*(self._join(op.ufunc, left, right, node) for left, right in zip(*args)))
+            return _Parts(*(self._join(left, right, terms[1].negated, node) for left, right in zip(*args)))
         pending, finished = args[0]
-        if pending and finished and _scales(op):
+        if pending and finished and op.only_scales():
             return _Parts(self._apply(op, node, pending), self._apply(op, node, finished))
         if pending and finished and _is_soft(op) and pending.shape == node.args[0].shape:
             return _Parts(self._apply(op, node, pending), finished)
         return None
 
-    def _join(self, ufunc: np.ufunc, left: Value | None, right: Value | None, origin: Node) -> Value | None:
+    def _join(self, left: Value | None, right: Value | None, subtracts: bool, origin: Node) -> Value | None:
         if left and right:
-            return self._apply(Ufunc(ufunc, (None, None)), origin, left, right)
-        return self._apply(_NEGATE, origin, right) if right and ufunc is np.subtract else left or right
+            return self._apply(_SUBTRACT if subtracts else _ADD, origin, left, right)
+        return self._apply(_NEGATE, origin, right) if right and subtracts else left or right
 
     def _apply(self, op: Op, origin: Node, *args: Value) -> Value:
-        (spec,) = result_specs(op, [arg.spec for arg in args])
-        node = Node(op, args, (Value(spec, origin.results[0].label),), origin.source)
-        self.optional.add(node)
+        node = new_node(op, args, origin)
+        self.optional.update(node.results)
         self._append(node)
         return node.results[0]
 
@@ -126,12 +117,3 @@ def _keeps_float_dtype(node: Node) -> bool:
 
 def _is_soft(op: Op) -> bool:
     return isinstance(op, To) and not op.pinned
-
-
-def _scales(op: Op) -> bool:
-    if not isinstance(op, Ufunc):
-        return False
-    factor = op.scalars[-1] if op.ufunc is np.divide else next(filter(None, op.scalars), None)
-    if op.ufunc in (np.multiply, np.divide):
-        return factor is not None and bool(np.isfinite(factor.array) and factor.array != 0)
-    return op.ufunc is np.negative

@@ -7,11 +7,10 @@ from functools import reduce
 
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import link
+from boxing.ir.rewriting import Producers, Replacement, new_node, rewrite
 from boxing.ir.structure import To
 from boxing.ir.written import extend_written, nearest_strategy
 from boxing.layouts import Layout
-from boxing.ops.shape.views import Transpose
-from boxing.passes.simplify.collapse_chains import repeated
 from boxing.passes.simplify.cse import serving_also
 
 
@@ -26,14 +25,14 @@ def shrink_first(program: Program) -> Program:
     layouts: dict[Value, Layout | None] = {}
     crossing: dict[Value, Node] = {}
     """For a value that has come from another mesh, a move that makes it, which the program may not hold yet."""
-    nodes = []
-    for node in program:
+
+    def swap(node: Node, producers: Producers) -> Replacement | None:
         extend_written(layouts, node)
         moves = [crossing[arg] for arg in node.args if arg in crossing]
+        early = _before_moving(node, moves, layouts) if moves and len(moves) == len(node.args) else None
         move = node
-        if moves and len(moves) == len(node.args) and (early := _before_moving(node, moves, layouts)):
+        if early:
             extend_written(layouts, early)
-            nodes.append(early)
             target, merged = layouts[node.results[0]], reduce(serving_also, moves)
             assert isinstance(merged.op, To) and target is not None
             move = Node(replace(merged.op, layout=target.without_partial()), early.results, node.results, merged.source)
@@ -42,8 +41,9 @@ def shrink_first(program: Program) -> Program:
             if source and source.mesh != move.op.layout.mesh:
                 crossing[move.results[0]] = move
         # A transpose saves nothing itself, so it goes first only for the sake of a reader that does.
-        nodes.append(node if isinstance(node.op, Transpose) else move)
-    return tuple(nodes)
+        return Replacement([early, node if node.op.only_permutes else move]) if early else None
+
+    return rewrite(program, swap)
 
 
 def _before_moving(node: Node, moves: list[Node], layouts: dict[Value, Layout | None]) -> Node | None:
@@ -51,7 +51,7 @@ def _before_moving(node: Node, moves: list[Node], layouts: dict[Value, Layout | 
     if len(node.results) != 1 or isinstance(node.op, To):
         return None
     shrinks = _bytes(node.results[0]) < sum(map(_bytes, dict.fromkeys(node.args)))
-    if not (shrinks or isinstance(node.op, Transpose)):
+    if not (shrinks or node.op.only_permutes):
         return None
     args = tuple(move.args[0] for move in moves)
     given = tuple(layouts[arg] for arg in args)
@@ -59,7 +59,7 @@ def _before_moving(node: Node, moves: list[Node], layouts: dict[Value, Layout | 
         strategy = nearest_strategy(node.op, node.specs, given) if node.op.elementwise else None
         if strategy is None or strategy.args != given:
             return None
-    return repeated(node, args)
+    return new_node(node.op, args, node)
 
 
 def _bytes(value: Value) -> int:

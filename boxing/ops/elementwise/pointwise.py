@@ -35,6 +35,7 @@ class Cast(Op):
     dtype: DType
 
     elementwise: ClassVar[bool] = True
+    only_converts: ClassVar[bool] = True
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape, self.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
+from boxing.ir.traits import Term
 from boxing.layouts import Layout
 from boxing.ops.composite import Composite
 from boxing.ops.elementwise.derivatives import DERIVATIVES
@@ -70,6 +71,17 @@ class Ufunc(Op):
         if ufunc in (np.maximum, np.minimum):
             return [Linear(group, (self.name[:3],)) for group in ([(0, 1), *each] if scalar is None else each)]
         return []
+
+    def only_scales(self) -> bool:
+        if self.ufunc not in (np.multiply, np.divide):
+            return self.ufunc is np.negative
+        factor = self.scalars[-1] if self.ufunc is np.divide else next(filter(None, self.scalars), None)
+        return factor is not None and bool(np.isfinite(factor.array) and factor.array != 0)
+
+    def added_terms(self) -> tuple[Term, Term] | None:
+        if self.ufunc not in _SHIFTS:
+            return None
+        return Term(False, self.scalars[0]), Term(self.ufunc is np.subtract, self.scalars[1])
 
     def kernel(self, shard: Shard, *arrays: Array, out: Any) -> None:
         self.ufunc(*merged(self.scalars, arrays), out=out)

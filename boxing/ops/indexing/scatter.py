@@ -22,7 +22,7 @@ from boxing.ops.indexing.addressing import Addressing, address
 from boxing.ops.indexing.gather import Take, add_at, picks_first
 from boxing.ops.indexing.subscripts import Subscript, parse_subscript
 from boxing.ops.shape.reshaping import reshape
-from boxing.ops.shape.slicing import Runs, sliced, whole_runs
+from boxing.ops.shape.slicing import Runs, corner_of, sliced, whole_runs
 from boxing.ops.shape.views import broadcast_to
 from boxing.recording import Tensor, apply, implements
 
@@ -37,6 +37,9 @@ class Update(Op):
 
     def infer(self, target: Spec, updates: Spec, *indices: Spec) -> Spec:
         return target
+
+    def block_written(self) -> tuple[int, ...] | None:
+        return None if self.adds or self.at.dims else corner_of(self.runs)
 
     def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
         dims = range(target.ndim)

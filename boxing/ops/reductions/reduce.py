@@ -74,6 +74,9 @@ class Reduce(Composite):
         """Part of a product of floats may overflow where the running product does not."""
         return self.ufunc is np.multiply and is_inexact(self.dtype)
 
+    def blockwise_axes(self) -> Axes | None:
+        return None if self.needs_order else self.axes
+
     def describe(self) -> str:
         return f"{self.name}[axes={self.axes}{', keepdims' * self.keepdims}]"
 

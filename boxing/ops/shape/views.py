@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,6 +42,8 @@ def _copy(a: Tensor, order: str = "K", subok: bool = False) -> Tensor:
 @dataclass(frozen=True)
 class Transpose(Op):
     order: tuple[int, ...]
+
+    only_permutes: ClassVar[bool] = True
 
     def infer(self, arg: Spec) -> Spec:
         return Spec(tuple(arg.shape[dim] for dim in self.order), arg.dtype)
@@ -100,6 +102,8 @@ def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
 @dataclass(frozen=True)
 class BroadcastTo(Op):
     shape: Shape
+
+    only_broadcasts: ClassVar[bool] = True
 
     def infer(self, arg: Spec) -> Spec:
         return Spec(self.shape, arg.dtype)

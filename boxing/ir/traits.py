@@ -1,0 +1,47 @@
+"""What a pass may ask of an op. Each default is the answer that stops the pass from touching it."""
+
+from __future__ import annotations
+
+from typing import ClassVar, NamedTuple
+
+from boxing.ir.literal import Literal
+
+
+class Term(NamedTuple):
+    """One side of an addition or a subtraction."""
+
+    negated: bool
+    constant: Literal | None
+    """None stands for the op's next argument."""
+
+
+class Traits:
+    elementwise: ClassVar[bool] = False
+    """Each result element needs only the same element of each broadcast argument, so the
+    kernel may be run block by block, and `out` may be one of the arguments."""
+    only_converts: ClassVar[bool] = False
+    """The result is its one argument in another dtype."""
+    only_permutes: ClassVar[bool] = False
+    """The result is its one argument with the dims in another order, which is free in any layout."""
+    only_broadcasts: ClassVar[bool] = False
+    """The result repeats its one argument, as an elementwise op would by itself."""
+
+    def only_scales(self) -> bool:
+        """Whether the result is its one argument times a finite constant that is not zero."""
+        return False
+
+    def added_terms(self) -> tuple[Term, Term] | None:
+        """The two terms, if the result is their sum. Only the second may be negated."""
+        return None
+
+    def blockwise_axes(self) -> tuple[int, ...] | None:
+        """The axes of a reduction that may be done block by block. Such an op has a `keepdims` field."""
+        return None
+
+    def block_read(self) -> tuple[int, ...] | None:
+        """Its first index along each dim, if the result is one unbroken block of the argument."""
+        return None
+
+    def block_written(self) -> tuple[int, ...] | None:
+        """Its first index along each dim, if the result is the first argument with the second set into one block."""
+        return None
