@@ -20,12 +20,14 @@ _AddressSpace: Any = ctypes.c_char * sys.maxsize
 
 
 class NativeCall(NamedTuple):
-    """`void function(int64_t *table)`. A view in the table stands for the address of its first element."""
+    """`void function(int64_t *table, int64_t run)`. A view in the table stands for the address of its first element."""
 
     function: int
     table: Sequence[View | int]
     may_raise: bool = False
     """It may set a Python exception, so it keeps the GIL and is called alone."""
+    finish: Callable[[int], object] | None = None
+    """Only for stretches: what Python does when the function leaves a status other than 0 in `table[-1]`."""
 
 
 class PythonCall(NamedTuple):
@@ -37,39 +39,51 @@ class PythonCall(NamedTuple):
 
 KernelCall = NativeCall | PythonCall
 
-# Each call in the list is a function's address, the number of words to the next call, and the function's table.
-_DRIVER = """
-define void @kernel(ptr %first, ptr %end) nounwind {
+HEADER = 3
+"""The words before each call's table: its function, the number of words to the next call, and its status."""
+_DRIVER = f"""
+define ptr @kernel(ptr %first, ptr %end, i64 %run) nounwind {{
 entry:
-  br label %loop
-loop:
-  %call = phi ptr [%first, %entry], [%next, %loop]
-  %function = load ptr, ptr %call
-  %length.at = getelementptr i64, ptr %call, i64 1
-  %length = load i64, ptr %length.at
-  %table = getelementptr i64, ptr %call, i64 2
-  call void %function(ptr %table)
-  %next = getelementptr i64, ptr %call, i64 %length
-  %more = icmp ult ptr %next, %end
-  br i1 %more, label %loop, label %done
+  br label %check
+check:
+  %table = phi ptr [%first, %entry], [%next, %call]
+  %more = icmp ult ptr %table, %end
+  br i1 %more, label %call, label %done
+call:
+{jit.fields(HEADER + 1, function="ptr", length="i64")}
+  call void %function(ptr %at{HEADER}, i64 %run)
+  %status = load i64, ptr %at{HEADER - 1}
+  %next = getelementptr i64, ptr %table, i64 %length
+  %fine = icmp eq i64 %status, 0
+  br i1 %fine, label %check, label %stop
+stop:
+  ret ptr %table
 done:
-  ret void
-}
+  ret ptr null
+}}
 """
+
+
+def driver(may_raise: bool = False) -> Callable[[int, int, int], int | None]:
+    """`driver(first, end, run)` makes the calls between two addresses. It stops at one with a status, and gives it."""
+    return jit.function_of(_DRIVER, 3, may_raise, ctypes.c_void_p)
+
+
+def link(calls: Sequence[NativeCall]) -> tuple[Array, Array]:
+    """The driver's words as slots and offsets. Each word is its slot's address plus its offset."""
+    words = [word for call in calls for word in (call.function, len(call.table) + HEADER, 0, *call.table)]
+    pairs = [(word.slot, word.where.offset) if isinstance(word, View) else (ABSOLUTE, word) for word in words]
+    slots, offsets = np.array(pairs, np.int64).T.copy()
+    return slots, offsets
 
 
 class CallList(partial[object]):
     """Native calls with their addresses filled in, which run with no Python between them."""
 
     words: Array
-    owners: object
-
-
-def call_list(words: Array, owners: object, may_raise: bool = False) -> CallList:
-    first = words.ctypes.data
-    calls = CallList(jit.function_of(_DRIVER, 2, may_raise), first, first + words.nbytes)
-    calls.words, calls.owners = words, owners
-    return calls
+    arrays: Sequence[Array]
+    calls: Sequence[NativeCall]
+    may_raise: bool
 
 
 def in_turn(calls: list[Thunk]) -> Thunk:
@@ -81,23 +95,20 @@ def call_each(calls: list[Thunk]) -> None:
         call()
 
 
-class _Relocatable:
-    """A list of native calls, as an offset for each word and the slot whose address is added to it."""
-
-    def __init__(self, calls: list[NativeCall]) -> None:
-        words = [word for call in calls for word in (call.function, len(call.table) + 2, *call.table)]
-        pairs = [(word.slot, word.where.offset) if isinstance(word, View) else (ABSOLUTE, word) for word in words]
-        self._slots, self._offsets = np.array(pairs, np.int64).T.copy()
-        self._may_raise = calls[0].may_raise
-
-    def __call__(self, addresses: list[int], owners: object) -> Thunk:
-        return call_list(np.array(addresses)[self._slots] + self._offsets, owners, self._may_raise)
+def _bind_native(
+    calls: list[NativeCall], slots: Array, offsets: Array, addresses: list[int], arrays: Sequence[Array]
+) -> Thunk:
+    words, may_raise = np.array(addresses)[slots] + offsets, calls[0].may_raise
+    first = words.ctypes.data
+    bound = CallList(driver(may_raise), first, first + words.nbytes, 0)
+    bound.words, bound.arrays, bound.calls, bound.may_raise = words, arrays, calls, may_raise
+    return bound
 
 
-def _bind_python(call: PythonCall, addresses: list[int], owners: object) -> Thunk:
+def _bind_python(call: PythonCall, addresses: list[int], arrays: Sequence[Array]) -> Thunk:
     # Strided arrays export no buffer to take views of, so the views are of all memory. NumPy refuses address 0.
     memory = _AddressSpace.from_address(1)
-    memory.owners = owners
+    memory.owners = arrays, call
     return call.bind(
         *[
             np.ndarray(shape, dtype, memory, addresses[slot] + offset - 1, strides)
@@ -110,18 +121,16 @@ class Prepared:
     """A kernel's calls for one op, shard, and set of shapes and strides. Only the addresses are left to give."""
 
     def __init__(self, calls: Sequence[KernelCall]) -> None:
-        self._calls = calls
-        self._binders: list[Callable[[list[int], object], Thunk]] = []
+        self._binders: list[Callable[[list[int], Sequence[Array]], Thunk]] = []
         for joinable, group in groupby(calls, lambda call: isinstance(call, NativeCall) and not call.may_raise):
-            if joinable:
-                self._binders.append(_Relocatable([call for call in group if isinstance(call, NativeCall)]))
-            else:
-                self._binders += [
-                    _Relocatable([call]) if isinstance(call, NativeCall) else partial(_bind_python, call)
-                    for call in group
-                ]
+            for some in [list(group)] if joinable else [[call] for call in group]:
+                if isinstance(some[0], PythonCall):
+                    self._binders.append(partial(_bind_python, some[0]))
+                else:
+                    native = [call for call in some if isinstance(call, NativeCall)]
+                    self._binders.append(partial(_bind_native, native, *link(native)))
 
     def bind(self, addresses: list[int], arrays: Sequence[Array]) -> Thunk:
         # The last address is that of the slot ABSOLUTE.
-        addresses, owners = [*addresses, 0], (arrays, self._calls)
-        return in_turn([binder(addresses, owners) for binder in self._binders])
+        addresses = [*addresses, 0]
+        return in_turn([binder(addresses, arrays) for binder in self._binders])

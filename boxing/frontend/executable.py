@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from boxing.backends.stretches import failing_step
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, RunError, UnknownNameError
 from boxing.frontend.array import Array
@@ -304,8 +305,9 @@ class Executable:
         )
         self._series.in_flight = self._machine
         self._team.abandon(self._series, error)
+        step = failing_step(error, call)
         for bound in self._machine.bound:
-            if bound.call is call and not isinstance(error, RunError):
+            if bound.call is step and not isinstance(error, RunError):
                 error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")
                 break
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.backends.backend import Backend
+from boxing.backends.calls import call_each
 from boxing.errors import short_line
 from boxing.ir import Array, DType, Node
 from boxing.ir.spec import accumulator
@@ -46,12 +47,7 @@ def nothing() -> None:
 def in_turn(calls: Sequence[Thunk]) -> Thunk:
     if len(calls) <= 1:
         return calls[0] if calls else nothing
-
-    def call_all() -> None:
-        for call in calls:
-            call()
-
-    return call_all
+    return partial(call_each, list(calls))
 
 
 def bind_copy(source: Array, target: Array) -> Thunk:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from boxing.backends import Backend, capabilities, choose_backend
+from boxing.backends.stretches import joined_when_hot
 from boxing.errors import LimitError, short_line, user_line, warn
 from boxing.ir import Array
 from boxing.runtime.execution.binding import Bound, LocalBinder, in_turn, nothing
@@ -119,5 +120,5 @@ def _bind(
             call = messages.bind(step, origin)
         if call is not nothing:
             machine.bound.append(Bound(call, step, origin))
-            machine.calls.append(call)
+    machine.calls = joined_when_hot([bound.call for bound in machine.bound], machine.series)
     machine.expose(team.rank, mine, memory)

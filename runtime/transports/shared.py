@@ -9,11 +9,13 @@ import platform
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from boxing.backends.llvm.counters import signal_call, wait_call
+from boxing.backends.stretches import with_native_form
 from boxing.ir import Array, Node
 from boxing.runtime.execution.binding import Thunk, in_turn, name_origin
 from boxing.runtime.execution.bound_plan import RunCounter
@@ -34,6 +36,8 @@ HUGE_PAGE = 2 * 1024 * 1024
 MADV_COLLAPSE = 25
 # About 30 us. A rank that shares its core yields at once instead.
 SPINS = 1000
+# Machine code reads a counter this many times while Python reads it once.
+NATIVE_READS = 64
 # x86 never reorders loads, stores, or a load and a later store, which is all that the counters rely on.
 NEEDS_FENCES = platform.machine() not in ("x86_64", "AMD64")
 
@@ -185,7 +189,7 @@ class SignalBinder:
         def signal() -> None:
             counter[0] = series.count * stride + offset
 
-        return signal
+        return with_native_form(signal, partial(signal_call, counter, stride, offset))
 
     def _await(self, step: Await, origin: Node | None) -> Thunk:
         series, stride, counter = self._series, self._stride, self._counters[step.peer]
@@ -199,7 +203,8 @@ class SignalBinder:
         def place() -> tuple[str, list[int]]:
             return f"{name_origin(origin)}, in run {series.count} of {series.name}", [step.peer]
 
-        def wait_long(goal: int) -> None:
+        def wait_long() -> None:
+            goal = series.count * stride + offset
             wait(lambda: counter[0] >= goal, series, place, has_messages)
 
         def await_peer() -> None:
@@ -208,6 +213,7 @@ class SignalBinder:
                 for _ in spins:
                     if counter[0] >= goal:
                         return
-                wait_long(goal)
+                wait_long()
 
-        return await_peer
+        native_spins = len(spins) * NATIVE_READS
+        return with_native_form(await_peer, partial(wait_call, counter, stride, offset, native_spins, wait_long))

@@ -1,10 +1,11 @@
-"""Run under mpirun: fused kernels and halos on both transports, several runs in a row."""
+"""Run under mpirun: fused kernels, halos and native stretches on both transports, several runs in a row."""
 
 import numpy as np
 import pytest
 
 import boxing as bx
 from boxing import S
+from boxing.backends import stretches
 from tests.backends.support import assert_same, fuse_everything, heat, kernels_of, noise, softmax
 
 
@@ -32,6 +33,8 @@ def check_all():
     line, grid = bx.Mesh(x=bx.world_size()), bx.Mesh(x=bx.world_size() // 3, y=3)
     check(line.layout(S(0)), (1201, 403), "auto")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stretches, "HOT_RUNS", 2)
+        check(line.layout(S(0)), (1201, 403), "shared")
         fuse_everything(patch.setattr)
         for transport in "shared", "mpi":
             check(line.layout(S(0)), (61, 43), transport)

@@ -52,9 +52,9 @@ def test_the_error_of_another_library_s_loop_is_raised_as_itself():
 
 
 def test_kernels_still_run_if_numpy_changes_its_private_loop_interface(monkeypatch):
-    monkeypatch.setattr(select_ops, "_inner_loop", select_ops._inner_loop.__wrapped__)
+    monkeypatch.setattr(select_ops, "inner_loop", select_ops.inner_loop.__wrapped__)
     monkeypatch.setattr(select_ops, "_CALL_INFO", b"another version")
     monkeypatch.setattr("boxing.backends.llvm.kernels.translate", select_ops.translate.__wrapped__)
-    assert select_ops._inner_loop(np.tanh, (np.dtype("float32"),) * 2) is None
-    assert select_ops._inner_loop(object(), ()) is None
+    assert select_ops.inner_loop(np.tanh, (np.dtype("float32"),) * 2) is None
+    assert select_ops.inner_loop(object(), ()) is None
     assert kernels_of(checked(lambda x: [np.tanh(x * 2) + 1], [noise(21, 37)]))

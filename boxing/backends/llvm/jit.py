@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 OLDEST_LLVMLITE = 0, 45
 _compiling = threading.Lock()
@@ -62,10 +63,17 @@ def address_of(text: str) -> int:
 
 
 @cache
-def function_of(text: str, count: int, may_raise: bool = False) -> Callable[..., object]:
+def function_of(text: str, count: int, may_raise: bool = False, result: Any = None) -> Callable[..., Any]:
     """A function of `count` addresses. One that may raise keeps the GIL, as only then does ctypes look for an error."""
     prototype = ctypes.PYFUNCTYPE if may_raise else ctypes.CFUNCTYPE
-    return prototype(None, *[ctypes.c_void_p] * count)(address_of(text))
+    return prototype(result, *[ctypes.c_void_p] * count)(address_of(text))
+
+
+def fields(count: int, **types: str) -> str:
+    """Text that names the addresses of `%table`'s words `%at-1`, `%at0` and so on, and loads its first words."""
+    lines = [f"%at{index} = getelementptr i64, ptr %table, i64 {index}" for index in range(-1, count)]
+    loads = [f"%{name} = load {kind}, ptr %at{index}" for index, (name, kind) in enumerate(types.items())]
+    return "\n".join(lines + loads)
 
 
 def can_run(text: str) -> bool:

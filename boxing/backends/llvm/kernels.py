@@ -36,9 +36,9 @@ def _compiled(
         return None
     shape, held = box_shape(region), dict(enumerate(operands)) | dict(zip(recipe.results, results))
     views = {number: part.cut(broadcast_box(recipe.specs[number].shape, region)) for number, part in held.items()}
-    dims = _dims(shape, list(views.values()))
+    dims = dims_of(shape, list(views.values()))
     edge = len(shape) - recipe.row_dims
-    outer, row = _merged(dims[:edge]), _merged(dims[edge:])
+    outer, row = merged_dims(dims[:edge]), merged_dims(dims[edge:])
     dims = outer + row or [(1, [0] * len(views))]
     strides = {number: [each[index] for _, each in dims] for index, number in enumerate(views)}
     scattered = any(strides[n][-1] not in (0, recipe.specs[n].dtype.itemsize) for n in recipe.results)
@@ -59,7 +59,7 @@ def _compiled(
 def copy_call(target: View, source: View) -> KernelCall:
     """A memmove for each row, where the arrays have contiguous rows and at most two dims besides."""
     size = target.dtype.itemsize
-    dims = _merged(_dims(target.where.shape, [target, source]))
+    dims = merged_dims(dims_of(target.where.shape, [target, source]))
     if dims and dims[-1][1] == [size, size]:
         size *= dims.pop()[0]
     elif dims:
@@ -81,12 +81,12 @@ def _copy_rows() -> int:
     return jit.address_of(code.text())
 
 
-def _dims(shape: tuple[int, ...], views: list[View]) -> list[_Dim]:
+def dims_of(shape: tuple[int, ...], views: list[View]) -> list[_Dim]:
     strides = [view.where.broadcast_to(shape).strides for view in views]
     return [(length, [each[dim] for each in strides]) for dim, length in enumerate(shape)]
 
 
-def _merged(dims: list[_Dim]) -> list[_Dim]:
+def merged_dims(dims: list[_Dim]) -> list[_Dim]:
     """Without dims of length 1, and with neighbours joined where every array runs on from one to the next."""
     kept: list[_Dim] = []
     for length, strides in dims:

@@ -46,6 +46,8 @@ class InnerLoop(NamedTuple):
     capsule: object
     may_raise: bool
     """Another library's loop may set a Python exception, as SciPy's do under its own errstate."""
+    sets_errors: bool
+    """Whether the processor's floating-point flags mean anything after it."""
 
 
 class Delegated(NamedTuple):
@@ -64,11 +66,12 @@ class _CallInfo(ctypes.Structure):
         ("context", ctypes.c_size_t),
         ("data", ctypes.c_size_t),
         ("needs_python", ctypes.c_bool),
+        ("no_errors", ctypes.c_bool),
     )
 
 
 @cache
-def _inner_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> InnerLoop | None:
+def inner_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> InnerLoop | None:
     """None if the loop needs Python, or if NumPy has changed these private functions or their capsule."""
     signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_CallInfo), ctypes.py_object, ctypes.c_char_p)
     try:
@@ -79,7 +82,8 @@ def _inner_loop(ufunc: Any, dtypes: tuple[DType, ...]) -> InnerLoop | None:
         return None
     if info.needs_python or not info.function:
         return None
-    return InnerLoop((info.function, info.context, info.data), capsule, getattr(np, ufunc.__name__, None) is not ufunc)
+    is_foreign = getattr(np, ufunc.__name__, None) is not ufunc
+    return InnerLoop((info.function, info.context, info.data), capsule, is_foreign, not info.no_errors)
 
 
 @weak_cache
@@ -116,7 +120,7 @@ def _ufunc(ufunc: Any, operands: list[Operand], recipe: Recipe) -> Translation |
     # An integer power is the one loop that raises, and another library's loops may need Python.
     if given != taken or (ufunc is np.power and taken[0].kind == "i") or BFLOAT16 in dtypes:
         return None
-    loop = _inner_loop(ufunc, dtypes)
+    loop = inner_loop(ufunc, dtypes)
     return loop and Delegated(operands, loop)
 
 
