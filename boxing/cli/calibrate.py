@@ -26,7 +26,7 @@ from boxing.wording import counted, duration, size, table
 SMALLEST = 4 << 10
 STEPS = 200
 ROUNDS = 3
-"""The sizes are gone through several times, so that a busy spell spoils no one of them."""
+"""Each size is timed in several rounds, so that a busy spell can't spoil all of its timings."""
 CHANGES: dict[str, tuple[Placement, Placement]] = {
     "all_reduce": (P(), B),
     "reduce_scatter": (P(), S(0)),
@@ -80,7 +80,7 @@ def calibrated(team: Team, largest: int, transport: str) -> Topology:
 
 
 def _with_network(topology: Topology, ranks: int, small: _Timing, large: _Timing) -> Topology:
-    """From all-reduces over two hosts, less the part that the model puts within a host, up to half of the time."""
+    """Fits the network to all-reduces over two hosts, less their modelled time within a host (at most half)."""
     far = large.busiest / (ranks - 1)
     local = (large.busiest - far) / topology.bandwidth
     rounds = (ranks // 2 - 1).bit_length()
@@ -102,7 +102,7 @@ def _timings(team: Team, ranks: tuple[int, ...], kinds: list[str], sizes: list[i
 
 
 def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Timing:
-    """One collective of a tensor that an op has just made, and is then read, as in a real plan."""
+    """Times one collective whose source was just written and whose result is then read, as in a real plan."""
     # A square matrix, so that an all_to_all packs its columns as it must in most plans.
     shape = (max(math.isqrt(nbytes // 4) // mesh.size, 1) * mesh.size,) * 2
     before, after = map(mesh.layout, CHANGES[kind])
@@ -124,7 +124,7 @@ def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Ti
 
 
 def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
-    """With every rank at work at once, as they compete for memory in a run."""
+    """Measured on all ranks at once, since they compete for memory in a run too."""
     source, matrix = np.ones(largest // 4, np.uint8), np.ones((512, 512), np.float32)
     target, product, row = source.copy(), matrix.copy(), np.zeros(16, np.float32)
 

@@ -20,7 +20,7 @@ from boxing.plan import Plan
 from boxing.wording import listed
 
 _MODULE = "__explained__"
-"""Not __main__, so that the file's own main block stays out of it."""
+"""The module name to run the file under. It is not __main__, so the file's own main block is skipped."""
 _OPTIONS = ("optimize", "disable", "bucket_bytes", "memory_limit", "implicit", "reduce_avg", "reproducible")
 
 

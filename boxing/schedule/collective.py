@@ -30,9 +30,9 @@ class Pattern(NamedTuple):
     kind: str
     mesh: Mesh
     axes: tuple[int, ...]
-    """Each group is the ranks of `mesh` that differ only along these axes..."""
+    """Each group is the ranks of `mesh` that differ only along these axes."""
     other_mesh: Mesh | None
-    """...unless the target is on another mesh: then the one group is the ranks of both."""
+    """The target's mesh, if it is another. There is then one group, of the ranks of both meshes."""
     reduction: str | None
     """sum, avg, max, min, prod or pick. With sums and averages mixed it is avg."""
     divisor: int

@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 class Scratch(NamedTuple):
     offsets: dict[int, int]
-    """In bytes, for each step that is not a result."""
+    """Where each step that is not a result lies, in bytes."""
     size: int
 
 
@@ -71,14 +71,14 @@ class Recipe:
     def scratch(self) -> Scratch:
         """Values share memory only with others of their level and width, so that their elements coincide."""
         offsets: dict[int, int] = {}
-        tenants: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
+        occupants: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
         size = 0
         for number, step in self.numbered.items():
             if number in self.results:
                 continue
             width = step.spec.dtype.itemsize
-            slots = tenants[step.level, width]
-            offset = next((at for at, tenant in slots.items() if self.may_overwrite(number, tenant)), size)
+            slots = occupants[step.level, width]
+            offset = next((at for at, value in slots.items() if self.may_overwrite(number, value)), size)
             if offset == size:
                 count = self.block if step.level == ELEMENT else self.block // self.row_length
                 size += -(-count * width // _CACHE_LINE) * _CACHE_LINE

@@ -66,7 +66,7 @@ class Function(Code):
 
     @contextmanager
     def loop(self, stop: int | str, step: int | str = 1) -> Iterator[str]:
-        """Over `range(0, stop, step)`, which is not empty."""
+        """A loop over `range(0, stop, step)`, which is not empty."""
         counter, label = self.variable("i64"), f"loop{len(self.lines)}"
         self.set(counter, "i64 0")
         self.lines += [f"br label %{label}", f"{label}:"]
@@ -117,7 +117,7 @@ class Function(Code):
         return self.convert(Vector(name, dtype), run.dtype)
 
     def store(self, run: Run, value: Vector, count: int) -> None:
-        """To elements that lie side by side."""
+        """Stores the masked lanes in contiguous elements."""
         value = self.convert(value, _stored(run.dtype))
         if count == 1:
             first = self.value(f"extractelement {value}, i32 0")

@@ -69,7 +69,7 @@ def function_of(text: str, count: int, may_raise: bool = False, result: Any = No
     return prototype(result, *[ctypes.c_void_p] * count)(address_of(text))
 
 
-def fields(count: int, **types: str) -> str:
+def fields(count: int, /, **types: str) -> str:
     """Text that names the addresses of `%table`'s words `%at-1`, `%at0` and so on, and loads its first words."""
     lines = [f"%at{index} = getelementptr i64, ptr %table, i64 {index}" for index in range(-1, count)]
     loads = [f"%{name} = load {kind}, ptr %at{index}" for index, (name, kind) in enumerate(types.items())]

@@ -32,18 +32,18 @@ from boxing.ops.linalg.gemm import bind_contraction, bind_matmul
 
 TILED_DTYPES = FLOAT32, FLOAT64
 WORTH_FLOPS = 1 << 24
-"""For each rank, in one run."""
+"""With less work than this on each rank in one run, compiling the tiles does not pay."""
 SMALLEST = 4, 4, LANES
-"""Rows, depth and columns. BLAS is better at thinner products."""
+"""The fewest rows, depth and columns to tile. BLAS is better at thinner products."""
 BLOCK_DEPTH = 384
 BLOCK_BYTES = 1 << 19
-"""Of a block of the left matrix, which must stay in the second-level cache beside two panels."""
+"""The size of a block of the left matrix, which must stay in the second-level cache beside two panels."""
 CROWDED_STRIDE = 4096
 """Rows that are a multiple of this apart compete for the same few places in a cache."""
 FEW_READINGS = 2
-"""Nothing that is read only this often is worth copying."""
+"""A block or panel that is read at most this often is not worth copying."""
 SOME_READINGS = 8
-"""Past this, copying a panel pays even where its rows are aligned and not crowded."""
+"""A panel that is read more often than this is copied even where its rows are aligned and not crowded."""
 _WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
 
 

@@ -17,7 +17,7 @@ from boxing.ir import DType
 
 LINE = 64
 TILE_ROWS, TILE_BYTES = 6, 4 * LINE
-"""A tile's sums take 24 registers. Its width is a panel's too."""
+"""A tile is a part of the result that is summed in 24 registers. A panel is its columns of the right matrix."""
 WORD = 8
 AS_IT_LIES, BY_ROWS, BY_COLUMNS = "as it lies", "by rows", "by columns"
 """A matrix is not copied, or is copied along the dim in which its elements lie side by side."""
@@ -130,7 +130,7 @@ class _Product:
         return code.text()
 
     def _block(self, left: Word, rows: Word, depth: Word) -> tuple[Word, Word, Word | int, Word | int]:
-        """Where tiles read it: its start, the bytes to a tile for each row above that, and the strides within one."""
+        """Copies the left block if needed. Gives its address, its bytes for each row, and a tile's own strides."""
         code, table, item = self.code, self.table, self.item
         if self.left_copy == AS_IT_LIES:
             return left, table.left_down, table.left_down, table.left_across
@@ -146,7 +146,7 @@ class _Product:
         return self.block, table.copied_row, item, TILE_ROWS * item
 
     def _panel(self, right: Word, depth: Word, width: Word) -> tuple[Word, Word | int]:
-        """Where tiles read it, and its stride. They read whole vectors."""
+        """Copies the right panel if needed, and gives its address and stride. Tiles read it in whole vectors."""
         code, table, item = self.code, self.table, self.item
         if self.right_copy == AS_IT_LIES:
             return right, table.right_down
