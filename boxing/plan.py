@@ -68,7 +68,7 @@ class Plan:
         whole_job: bool,
     ) -> None:
         self._compilation, self._options = compilation, options
-        self._facts = Facts(compilation, options)
+        self.facts = Facts(compilation, options)
         self.request = LoadRequest(
             compiled=compilation.compiled,
             lower=lower,
@@ -98,7 +98,7 @@ class Plan:
     @property
     def predicted_run_seconds(self) -> float:
         """One whole run on the plan's topology: the critical path through every rank's compute and communication."""
-        return self._facts.timeline.seconds
+        return self.facts.timeline.seconds
 
     def simulate(self, /, **values: Any) -> dict[str, Array]:
         """One run of every rank in this process. Takes inputs and variables by name."""
@@ -132,33 +132,33 @@ class Plan:
         if collective is not None and after is not None:
             raise ArgumentError("explain got both a collective and a pass. Ask for one at a time.")
         if after is not None:
-            return Text.of(stages.listing(self._facts, after))
+            return Text.of(stages.listing(self.facts, after))
         if collective is not None:
-            return Text.of(explanation.one_collective(self._facts, collective))
-        return Text.of(explanation.explanation(self._facts))
+            return Text.of(explanation.one_collective(self.facts, collective))
+        return Text.of(explanation.explanation(self.facts))
 
     def to_json(self) -> str:
         """The totals, collectives and warnings, in a format that has a `version`."""
-        return data.plan_json(self._facts)
+        return data.plan_json(self.facts)
 
     def to_networkx(self) -> Any:
         """A `networkx.MultiDiGraph` with a node for each step, numbered in order, and an edge for each tensor read."""
-        return graphs.to_networkx(self._facts)
+        return graphs.to_networkx(self.facts)
 
     def to_dot(self) -> str:
         """The same graph, for Graphviz."""
-        return graphs.to_dot(self._facts)
+        return graphs.to_dot(self.facts)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write one interactive page that works offline."""
-        write_text(path, page.page(self._facts))
+        write_text(path, page.page(self.facts))
 
     def _repr_html_(self) -> str:
-        return page.framed(self._facts)
+        return page.framed(self.facts)
 
     def __str__(self) -> str:
-        return "\n".join(summary(self._facts))
+        return "\n".join(summary(self.facts))
 
     def __repr__(self) -> str:
         collectives = counted(len(self.collectives), "collective")
-        return f"<Plan for {printable(self._facts.title)}: {collectives}, {size(self.bytes_received)} received>"
+        return f"<Plan for {printable(self.facts.title)}: {collectives}, {size(self.bytes_received)} received>"

@@ -120,7 +120,7 @@ def _time(team: Team, mesh: Mesh, kind: str, nbytes: int, transport: str) -> _Ti
             result.max()
     # The first runs fault their pages in.
     seconds = max(team.allgather("calibrating", median(times[len(times) // 2 :])))
-    return _Timing(kind, plan._facts.totals.busiest, seconds)
+    return _Timing(kind, plan.facts.totals.busiest, seconds)
 
 
 def _local_speeds(team: Team, largest: int) -> dict[str, Any]:

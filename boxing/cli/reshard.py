@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(plan.to_json())
     else:
-        print(*_route(plan._facts), "", source.draw(shape), "", target.draw(shape), sep="\n")
+        print(*_route(plan.facts), "", source.draw(shape), "", target.draw(shape), sep="\n")
     return 0
 
 

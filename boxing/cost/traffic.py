@@ -14,9 +14,9 @@ from boxing.layouts.volumes import Counts, already_held, held, largest_shard, po
 from boxing.schedule.collective import Hop
 
 SMALLEST_HALO_SHARD = 1 << 16
-"""In elements. Copying a smaller one costs less than working on its rims apart."""
-RIM_FRACTION = 8
-"""The rims may be up to one part in this many."""
+"""In elements. Copying a smaller one costs less than working on its halos apart."""
+HALO_FRACTION = 8
+"""The halos may be up to one part in this many."""
 
 
 class Delivery(NamedTuple):
@@ -114,7 +114,7 @@ def shifts_a_little(hop: Hop) -> bool:
     return (
         (source.mesh, [split[:2] for split in source.splits]) == (target.mesh, [split[:2] for split in target.splits])
         and elements >= SMALLEST_HALO_SHARD
-        and volume(hop).busiest * RIM_FRACTION <= elements * hop.spec.dtype.itemsize
+        and volume(hop).busiest * HALO_FRACTION <= elements * hop.spec.dtype.itemsize
     )
 
 

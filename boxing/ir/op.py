@@ -116,7 +116,7 @@ class Op(Traits):
         """Which of the `count` arguments may be the very same array as `out`."""
         return range(count) if self.elementwise else ()
 
-    def heir(self, position: int, results: int) -> int | None:
+    def in_place_result(self, position: int, results: int) -> int | None:
         """Which of the results may be the very same array as that overwritable argument."""
         return 0 if results == 1 else None
 

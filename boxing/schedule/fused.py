@@ -31,7 +31,7 @@ class Fused(Op):
     parts: tuple[int, ...]
     """How many arguments make up each operand: more than one where it is read as a `Stitch` would join them."""
     specs: tuple[Spec, ...]
-    heirs: tuple[tuple[int, int], ...] = ()
+    in_place: tuple[tuple[int, int], ...] = ()
     """(operand, result) pairs that may be the same memory."""
 
     def infer(self, *args: Spec) -> Sequence[Spec]:
@@ -50,15 +50,15 @@ class Fused(Op):
         own = sum(step.op.flops(*(specs[arg] for arg in step.args)) for step in steps)
         return own + sum(max(specs[arg].size for arg in step.args) for step in steps[1:])
 
-    def _heirs(self) -> dict[int, int]:
+    def _results_by_argument(self) -> dict[int, int]:
         positions = list(accumulate(self.parts, initial=0))
-        return {positions[operand]: result for operand, result in self.heirs}
+        return {positions[operand]: result for operand, result in self.in_place}
 
     def overwritable(self, count: int) -> Sequence[int]:
-        return tuple(self._heirs())
+        return tuple(self._results_by_argument())
 
-    def heir(self, position: int, results: int) -> int | None:
-        return self._heirs()[position]
+    def in_place_result(self, position: int, results: int) -> int | None:
+        return self._results_by_argument()[position]
 
     def box(self, rank: int) -> Box:
         box = self.layout.box(self.recipe.shape, rank)
@@ -94,7 +94,7 @@ class FusedUpdate(Op):
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
 
-    def heir(self, position: int, results: int) -> int | None:
+    def in_place_result(self, position: int, results: int) -> int | None:
         return 0
 
 

@@ -14,7 +14,7 @@ ELEMENT, ROW, TOTAL = "element", "row", "total"
 _CACHE_LINE = 64
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """An elementwise op, or a `Reduce` that keeps its dims."""
 
     op: Op
@@ -38,7 +38,7 @@ class Recipe:
     row_dims: int
     """How many trailing dims make a row: 0 unless there are ROW steps. They are never split."""
     operands: tuple[Spec, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     results: tuple[int, ...]
     block: int
     """The most elements that are worked on at once. It is at least a row."""
@@ -48,7 +48,7 @@ class Recipe:
         return math.prod(self.shape[len(self.shape) - self.row_dims :])
 
     @cached_property
-    def numbered(self) -> dict[int, Step]:
+    def numbered(self) -> dict[int, Instruction]:
         return dict(enumerate(self.steps, len(self.operands)))
 
     @cached_property

@@ -113,7 +113,7 @@ class RowUpdate(_OfTerms):
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
 
-    def heir(self, position: int, results: int) -> int | None:
+    def in_place_result(self, position: int, results: int) -> int | None:
         return position
 
 

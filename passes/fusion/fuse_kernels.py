@@ -15,7 +15,7 @@ from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.passes.fusion.kernel_groups import Group, find_groups
 from boxing.schedule.fused import BYTE, Fused, Stitch
-from boxing.schedule.recipe import ELEMENT, Recipe, Step
+from boxing.schedule.recipe import ELEMENT, Instruction, Recipe
 
 BLOCK_BYTES = 1 << 18
 """Of one value in one block. Several must fit the second-level cache."""
@@ -87,11 +87,11 @@ class _Builder:
         specs = tuple([operand.spec for operand in operands])
         recipe = Recipe(group.shape, group.row_dims, specs, steps, tuple([numbers[r] for r in results]), block)
         whole = {value: numbers[value] for value in operands if value not in stitches}
-        heirs = self._heirs(recipe, whole, results, self.position[members[-1]])
+        in_place = self._in_place_pairs(recipe, whole, results, self.position[members[-1]])
         if recipe.scratch.size:
             results.append(Value(Spec((recipe.scratch.size,), BYTE), "scratch", Layout(group.layout.mesh)))
         parts = [stitches[value].args if value in stitches else (value,) for value in operands]
-        op = Fused(recipe, group.layout, tuple(map(len, parts)), tuple([result.spec for result in results]), heirs)
+        op = Fused(recipe, group.layout, tuple(map(len, parts)), tuple([result.spec for result in results]), in_place)
         fused = Node(op, tuple([arg for each in parts for arg in each]), tuple(results), members[-1].source)
         return {**dict.fromkeys([*members, *stitches.values()]), members[-1]: fused}
 
@@ -106,7 +106,7 @@ class _Builder:
         cuts_rows = any(split.dim >= len(group.shape) - group.row_dims for split in producer.args[0].layout.splits)
         return not cuts_rows and self._is_only_for(value, group)
 
-    def _heirs(
+    def _in_place_pairs(
         self, recipe: Recipe, operands: dict[Value, int], results: list[Value], position: int
     ) -> tuple[tuple[int, int], ...]:
         """A result for each operand that is not read again. A variable's own new value comes first."""
@@ -119,13 +119,13 @@ class _Builder:
             and recipe.numbered[step].level == ELEMENT
             and recipe.may_overwrite(step, number)
         ]
-        heirs: dict[int, int] = {}
+        in_place: dict[int, int] = {}
         # The memory planner may refuse an operand, so spare ones are listed as second choices for a result.
         for shared in False, True:
             for _, number, index in sorted(pairs):
-                if shared or index not in heirs.values():
-                    heirs.setdefault(number, index)
-        return tuple(sorted(heirs.items()))
+                if shared or index not in in_place.values():
+                    in_place.setdefault(number, index)
+        return tuple(sorted(in_place.items()))
 
     def _is_assigned_to(self, result: Value, operand: Value) -> bool:
         variable = self.links.producer[operand].op
@@ -134,9 +134,9 @@ class _Builder:
         )
 
 
-def _step(node: Node, level: str, numbers: dict[Value, int]) -> Step:
+def _step(node: Node, level: str, numbers: dict[Value, int]) -> Instruction:
     op, spec = node.op, node.results[0].spec
     if op.blockwise_axes() is not None:
         op = replace(op, keepdims=True)  # type: ignore[type-var]
         (spec,) = result_specs(op, node.specs)
-    return Step(op, tuple([numbers[arg] for arg in node.args]), spec, level)
+    return Instruction(op, tuple([numbers[arg] for arg in node.args]), spec, level)

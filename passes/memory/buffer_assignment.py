@@ -163,7 +163,9 @@ class Slots:
             if not node.results or node.results[0] in self.views:
                 continue
             args, op = node.args, node.op
-            allowed = {position: op.heir(position, len(node.results)) for position in op.overwritable(len(args))}
+            allowed = {
+                position: op.in_place_result(position, len(node.results)) for position in op.overwritable(len(args))
+            }
             for position, heir in allowed.items():
                 if heir is None:
                     continue

@@ -16,7 +16,7 @@ def fuse_everything(assign=setattr):
     assign(loops, "TILE", 32)
     assign(loops, "_PREFETCH_FROM", 64)
     assign(traffic, "SMALLEST_HALO_SHARD", 1)
-    assign(traffic, "RIM_FRACTION", 1)
+    assign(traffic, "HALO_FRACTION", 1)
 
 
 def program_of(plan):

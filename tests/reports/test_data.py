@@ -153,7 +153,7 @@ def test_timeline_hides_a_transfer_behind_independent_work_only_when_reordered()
     g.output("z", w @ w, mesh.layout())
     g.output("b", np.exp(g.input("b", (8,), "float32", mesh.layout(bx.P()))), mesh.layout())
     topology = bx.Topology(ranks_per_host=1, flops=1e9)
-    reordered, plain = (bx.compile(g, topology=topology, disable=names)._facts for names in ((), "reorder"))
+    reordered, plain = (bx.compile(g, topology=topology, disable=names).facts for names in ((), "reorder"))
     assert predict(plain.program, topology).waiting == pytest.approx(plain.totals.seconds)
     assert predict(reordered.program, topology).waiting == 0
     # Within a host the ranks do the copying, so only the latency is hidden.

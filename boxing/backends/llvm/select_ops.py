@@ -18,7 +18,7 @@ from boxing.ops.elementwise.pointwise import Cast, Where
 from boxing.ops.elementwise.ufuncs import Ufunc
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.local import Rescale
-from boxing.schedule.recipe import Recipe, Step
+from boxing.schedule.recipe import Instruction, Recipe
 
 Operand = int | Array
 """A value's number, or a scalar."""
@@ -94,7 +94,7 @@ def translate(recipe: Recipe) -> dict[int, Translation] | None:
     return done if len(done) == len(found) else None
 
 
-def _translate(step: Step, recipe: Recipe) -> Translation | None:
+def _translate(step: Instruction, recipe: Recipe) -> Translation | None:
     op, result = step.op, step.spec.dtype
     operands: list[Operand] = list(step.args)
     first = recipe.specs[step.args[0]].dtype
