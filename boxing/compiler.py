@@ -53,6 +53,7 @@ def compile_program(
         initial={name: init for name, init in inits.items() if isinstance(init, Literal)},
         initializer=_initializer(program, inits, options),
         whole_job=whole_job,
+        recorded=program,
     )
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from boxing.cost.model import bytes_received
 from boxing.errors import ArgumentError
 from boxing.files import write_text
-from boxing.ir import Literal, Node
+from boxing.ir import Literal, Node, Program
+from boxing.ir.structure import Input, Output
 from boxing.passes.lowering import lower
 from boxing.passes.options import Options
 from boxing.passes.retries import Compilation
@@ -66,6 +67,7 @@ class Plan:
         initial: Mapping[str, Literal],
         initializer: Compiled | None,
         whole_job: bool,
+        recorded: Program,
     ) -> None:
         self._compilation, self._options = compilation, options
         self.facts = Facts(compilation, options)
@@ -77,6 +79,8 @@ class Plan:
             peak_bytes=self.peak_bytes,
             whole_job=whole_job,
             topology=options.topology,
+            input_names=[node.op.key for node in recorded if type(node.op) is Input],
+            output_names=[node.op.key for node in recorded if type(node.op) is Output],
         )
 
     @property

@@ -25,8 +25,9 @@ from boxing.runtime.execution.memory import available_bytes, require_memory
 from boxing.runtime.execution.request import LoadRequest
 from boxing.runtime.job import process, world
 from boxing.runtime.job.team import ALONE, Team, team_of
-from boxing.runtime.transports.real import real_machine, require_host_memory
-from boxing.runtime.transports.simulator import Simulated, simulated_machine
+from boxing.runtime.transports import real, simulator
+from boxing.runtime.transports.real import require_host_memory
+from boxing.runtime.transports.simulator import Simulated
 from boxing.schedule.compiled import Compiled
 
 TRANSPORTS = ("auto", "shared", "mpi", "simulate")
@@ -131,12 +132,14 @@ class _Loader:
     def _machine(self, compiled: Compiled) -> BoundPlan:
         transport, spaces, members = self._transport, self.variables._spaces(), ranks_of(compiled.program)
         if not isinstance(transport, Simulated):
-            return real_machine(compiled, self._request.lower, spaces, self._team, transport, self._timeout)
+            return real.bind_plan(compiled, self._request.lower, spaces, self._team, transport, self._timeout)
         grouped = [tuple(rank for rank in host if rank in members) for host in transport.hosts or ()]
         alone = [(rank,) for rank in set(members).difference(*grouped)]
         lowered = self._request.lower(compiled, tuple(sorted(filter(None, grouped + alone))), None)
         require_memory(sum(lowered.sizes.values()), available_bytes(), "simulating this plan", _SIMULATE_LESS)
-        return simulated_machine(lowered, spaces, transport, choose_backend(compiled, [capabilities.of_this_process()]))
+        return simulator.bind_plan(
+            lowered, spaces, transport, choose_backend(compiled, [capabilities.of_this_process()])
+        )
 
     def _form_of(self, spec: Spec, layout: Layout) -> ArrayType:
         return ArrayType(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)

@@ -10,13 +10,16 @@ from boxing.layouts.strided import Strided
 
 PRIVATE = "private"
 SHARED = "shared"
+VARIABLE = "variable"
+INPUT = "input"
+OUTPUT = "output"
 
 
 class Space(NamedTuple):
     """A block of memory: a rank's private arena, a host's shared arena, or one rank's shard of a variable."""
 
     kind: str
-    """PRIVATE, SHARED, or "variable"."""
+    """PRIVATE, SHARED or VARIABLE; in `RankSteps.borrowing`, INPUT or OUTPUT too."""
     owner: int
     """The rank; for SHARED, the lowest rank of the host."""
     name: str = ""
@@ -142,6 +145,10 @@ class RankSteps:
     inputs: dict[str, Ref] = field(default_factory=dict)
     outputs: dict[str, Ref] = field(default_factory=dict)
     """With the checks. Neither dict has the names of tensors on meshes that this rank is outside."""
+    borrowable: list[Space] = field(default_factory=list)
+    """The inputs and outputs that may lie outside the arena."""
+    borrowing: dict[int, Step] = field(default_factory=dict)
+    """By position, the steps to run in place of those that touch them, if they do."""
 
 
 @dataclass

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from boxing.passes.gc_pause import collector_paused
 from boxing.passes.lowering import mpi_collectives
 from boxing.passes.lowering.all_reduce import all_reduce
+from boxing.passes.lowering.borrowing import add_borrowing_steps
 from boxing.passes.lowering.builder import Draft
 from boxing.passes.lowering.exchange import exchange, jobs_of
 from boxing.passes.lowering.hosts import Hosts, pattern_of
@@ -33,6 +34,7 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
     collectives = {index: node for index, node in enumerate(compiled.program) if isinstance(node.op, Collective)}
     slots = Slots(compiled, [node for node in collectives.values() if grouping.share_results(node)])
     lowered = Lowered(grouping.all, {}, {}, ())
+    order = {node: index for index, node in enumerate(compiled.program)}
     for host in wanted:
         draft = Draft(compiled, slots, grouping, host)
         for index, node in collectives.items():
@@ -41,6 +43,8 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
         placed, sizes = draft.placed()
         lowered.ranks |= synchronised(placed)
         lowered.sizes |= sizes
+        for rank in host:
+            add_borrowing_steps(rank, lowered.ranks[rank], draft.borrowable(rank), order)
     groups = {step.group for part in lowered.ranks.values() for step in part.steps if isinstance(step, Call)}
     lowered.groups = tuple(sorted(groups))
     verify(compiled, lowered)

@@ -10,13 +10,14 @@ from boxing.ir import Node, Shard, Value
 from boxing.ir.structure import Constant, Input, Output, Sink, Variable
 from boxing.layouts import Box, box_shape
 from boxing.layouts.strided import Strided
+from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Hosts, Ranks
 from boxing.passes.lowering.placement import Housing
-from boxing.passes.lowering.refs import VARIABLE, address, merged, reads_and_writes, with_refs
+from boxing.passes.lowering.refs import address, merged, nbytes, reads_and_writes, with_refs
 from boxing.passes.memory.buffer_assignment import Slots
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.steps import PRIVATE, Compute, Copy, Ref, Space, Step
+from boxing.schedule.steps import INPUT, OUTPUT, PRIVATE, VARIABLE, Compute, Copy, Ref, Space, Step
 
 Phase = tuple[int, int, int]
 """(the node at which it runs, the node that it serves, a stage of that node).
@@ -117,6 +118,23 @@ class Draft:
         reads, writes = reads_and_writes(entry.step, rank)
         self.housing.touched_by_peers.update(ref.space for ref in (*reads, *writes) if ref.space.owner != rank)
         self._timelines[rank].entries.append(entry)
+
+    def borrowable(self, rank: int) -> dict[Space, int]:
+        """The large inputs and outputs that only `rank` touches, each with the node from which it has its place."""
+        found = {}
+        for node in self.compiled.program:
+            if type(op := node.op) is Input and not op.donate and not op.packer:
+                space, value = Space(INPUT, rank, op.key), node.results[0]
+            elif type(op) is Output:
+                space, value = Space(OUTPUT, rank, op.key), self.slots.copies.get(node, node.args[0])
+            else:
+                continue
+            if value in self.refs[rank] and nbytes(self.refs[rank][value]) >= limits.BORROW_BYTES:
+                start = self.housing.private_from(rank, self.slots.of[value])
+                # An output that is there before the run is a constant.
+                if start is not None and (start < 0) == (space.kind == INPUT):
+                    found[space] = start
+        return found
 
     def placed(self) -> tuple[dict[int, Timeline], dict[Space, int]]:
         """The steps in order and at their real offsets, and the size of each arena."""

@@ -10,10 +10,10 @@ from boxing.cost.traffic import Delivery, deliveries
 from boxing.layouts import Box
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Ranks
-from boxing.passes.lowering.refs import VARIABLE, nbytes, same_memory
+from boxing.passes.lowering.refs import nbytes, same_memory
 from boxing.passes.lowering.transfer import Addends, Round, Transfer
 from boxing.schedule.collective import Hop
-from boxing.schedule.steps import Ref
+from boxing.schedule.steps import VARIABLE, Ref
 
 
 class Job(NamedTuple):

@@ -9,6 +9,9 @@ HOST_SHARED_BYTES = 32 * 1024
 That divides the work, but takes one more wait.
 """
 
+BORROW_BYTES = 64 * 1024
+"""From here up, an executable may use an array's own buffer. Below, a copy takes less time than rebinding."""
+
 PUSH_BYTES = 1024 * 1024
 """Up to this much a rank, one of two addends is copied into the result by its owner, and the other added there.
 

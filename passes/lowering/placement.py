@@ -112,6 +112,14 @@ class Housing:
                 for slot, piece in pieces.items():
                     self.homes[rank][slot] = space, piece.offset
 
+    def private_from(self, rank: int, slot: Slot) -> int | None:
+        """The node from which a slot's place holds nothing else, if no other rank touches it."""
+        space, _ = self.homes[rank].get(slot, (None, 0))
+        if space is None or space in self._common or space in self.touched_by_peers:
+            return None
+        piece = self._pieces[space].get(slot)
+        return None if piece is None else piece.start
+
     def scratch(self, rank: int, size: int, start: int, end: int) -> Space:
         """Bytes for the use of nodes `start` to `end`."""
         return self._buffer(rank, {None: Piece(0, size, start, end)}) if size else Space(PRIVATE, rank)

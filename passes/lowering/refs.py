@@ -11,7 +11,6 @@ from boxing.layouts.strided import Strided
 from boxing.schedule.steps import Call, Compute, Copy, Receive, Reduce, Ref, Send, Step
 
 BYTE: DType = np.dtype(np.uint8)
-VARIABLE = "variable"
 
 
 def nbytes(ref: Ref) -> int:

@@ -11,10 +11,10 @@ from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.builder import Draft, Entry, Phase, box_of
 from boxing.passes.lowering.hosts import Ranks, pattern_of
-from boxing.passes.lowering.refs import BYTE, VARIABLE, joined, nbytes, run_of, same_memory
+from boxing.passes.lowering.refs import BYTE, joined, nbytes, run_of, same_memory
 from boxing.passes.memory.buffer_assignment import travel_order
 from boxing.schedule.collective import Hop
-from boxing.schedule.steps import Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
+from boxing.schedule.steps import VARIABLE, Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
 
 Addends = tuple[Ref, ...]
 """Arrays of one shape that count as their reduction."""

@@ -65,6 +65,8 @@ class Slots:
         self.final_copies: list[tuple[Node, str, Value]] = []
         """The assignments that are made at the end of a run."""
         self.variables: dict[str, Value] = {}
+        self.last_in_place: dict[Value, Value] = {}
+        """For a value that may be overwritten, the last of the results that may follow one another in its memory."""
 
         # A root is a value that is not a view.
         self._root: dict[Value, Value] = {}
@@ -85,6 +87,10 @@ class Slots:
         self._keep_outputs()
         self.blocks = self._side_by_side()
         """The slots that are not variables. Those of one block lie side by side."""
+
+    def root_of(self, value: Value) -> Value:
+        """The value that this is a view of, or itself."""
+        return self._root[value]
 
     def uses_up(self, index: int, source: Value) -> bool:
         """Whether the collective at `index` is the last to read this source's slot, from its start on."""
@@ -185,7 +191,7 @@ class Slots:
         return heirs
 
     def _choose_overwrites(self, heirs: dict[Value, Value]) -> None:
-        last_heir: dict[Value, Value] = {}
+        last_heir = self.last_in_place
         for value, heir in reversed(heirs.items()):
             last_heir[value] = last_heir.get(heir, heir)
         outputs = {self._root[node.args[0]] for _, node in self._outputs if node.args[0] in self.whole}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from boxing.errors import ArgumentError
@@ -40,13 +40,17 @@ class ArrayType(NamedTuple):
 class Shards:
     """A tensor's buffers by rank: this rank's in a job, none outside the mesh, and every rank's in a simulation."""
 
-    __slots__ = ("buffers", "run", "type")
+    __slots__ = ("borrowers", "buffers", "exposed", "run", "type")
 
     def __init__(self, type: ArrayType, buffers: Buffers, run: int = 0) -> None:
         self.type = type
         self.buffers = buffers
         self.run = run
         """Which run of its plan made it, for messages."""
+        self.exposed = False
+        """Whether the user may write to the buffers at any time."""
+        self.borrowers: tuple[Callable[[], Callable[[], None] | None], ...] = ()
+        """Weak references to the calls by which executables copy the values that they may yet be asked for."""
 
     @property
     def spec(self) -> Spec:
@@ -60,6 +64,19 @@ class Shards:
     def team(self) -> Team:
         """Collective, if nothing has used the communicator yet."""
         return ALONE if self.type.comm is None else mpi_team(self.type.comm, self.type.timeout)
+
+    def recall(self) -> None:
+        """Call this before the buffers are written."""
+        borrowers, self.borrowers = self.borrowers, ()
+        for borrower in borrowers:
+            if (settle := borrower()) is not None:
+                settle()
+
+    def expose(self) -> None:
+        """Call this before the user gets a writable view."""
+        self.exposed = True
+        if self.borrowers:
+            self.recall()
 
     def buffer(self, rank: int) -> Array:
         if rank not in self.buffers:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from boxing.ir import Array, Program
+from boxing.ir import Array, Node, Program
 from boxing.runtime.execution.binding import Bound, Thunk, nothing
 from boxing.runtime.execution.memory import Memory
-from boxing.schedule.steps import RankSteps
+from boxing.runtime.execution.rebinding import Blocks
+from boxing.schedule.steps import RankSteps, Space
 
 Buffers = dict[int, Array]
 """By rank, for the ranks in this process."""
@@ -48,10 +49,33 @@ class BoundPlan:
     restore_threads: Thunk = nothing
     """Withdraws its limit on BLAS's threads, as `release` does too."""
 
+    borrowable: list[Space] = field(default_factory=list)
+    borrowing: Steps | None = None
+    """`calls`, on other memory for each of the `borrowable` inputs and outputs."""
+
     def expose(self, rank: int, steps: RankSteps, memory: Memory) -> None:
+        self.borrowable += steps.borrowable
         for views, refs in (self.inputs, steps.inputs), (self.outputs, steps.outputs):
             for name, ref in refs.items():
                 views.setdefault(name, {})[rank] = memory[ref]
+
+
+class Steps(NamedTuple):
+    """Steps that are bound to all but the memory that they borrow."""
+
+    calls_on: Callable[[Blocks], list[Thunk]]
+    origin_of: Callable[[object], Node | None] = lambda _: None
+    """The node that a call serves. A simulation has one call for all ranks, which names the node itself."""
+
+
+class Prepared(NamedTuple):
+    """What a transport hands to a `Function`."""
+
+    transport: str
+    arena_bytes: tuple[int, int]
+    """Private and shared."""
+    bind: Callable[[dict[Space, Array], dict[Space, Array], list[Space]], Steps]
+    """Given the constants, the other spaces that are fixed, and those that are borrowed."""
 
 
 def ranks_of(program: Program) -> tuple[int, ...]:

@@ -7,7 +7,8 @@ import os
 import re
 import resource
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,11 @@ CACHE_LINE = 64
 HOST = "host"
 
 
-def allocate(nbytes: int, fill: int = 0) -> Array:
+def allocate(nbytes: int, fill: int | None = 0) -> Array:
     """Aligned bytes. Filling them takes the page faults now, and not in a run."""
     padded = np.empty(nbytes + CACHE_LINE, np.uint8)
-    padded.fill(fill)
+    if fill is not None:
+        padded.fill(fill)
     start = -padded.ctypes.data % CACHE_LINE
     return padded[start : start + nbytes]
 
@@ -87,16 +89,28 @@ class Memory:
     def __init__(self, spaces: Mapping[Space, Array]) -> None:
         self._spaces = spaces
         self._views: dict[Ref, Array] = {}
+        self._borrowed: Mapping[Space, Array] = {}
+
+    @contextmanager
+    def pointed_at(self, borrowed: Mapping[Space, Array]) -> Iterator[None]:
+        """Adds spaces for a while, and keeps no reference to them afterwards."""
+        before, self._borrowed = self._borrowed, borrowed
+        try:
+            yield
+        finally:
+            self._borrowed = before
 
     def __getitem__(self, ref: Ref) -> Array:
+        if ref.space not in self._spaces:
+            return self._resolve(ref, self._borrowed)
         if ref not in self._views:
-            self._views[ref] = self._resolve(ref)
+            self._views[ref] = self._resolve(ref, self._spaces)
         return self._views[ref]
 
-    def _resolve(self, ref: Ref) -> Array:
+    def _resolve(self, ref: Ref, spaces: Mapping[Space, Array]) -> Array:
         shape, strides, offset = ref.view
         if 0 in shape:
             return np.empty(shape, ref.dtype)
         itemsize = ref.dtype.itemsize
         byte_strides = None if ref.view.is_contiguous else [stride * itemsize for stride in strides]
-        return np.ndarray(shape, ref.dtype, self._spaces[ref.space], ref.base + offset * itemsize, byte_strides)
+        return np.ndarray(shape, ref.dtype, spaces[ref.space], ref.base + offset * itemsize, byte_strides)

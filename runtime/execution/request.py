@@ -25,6 +25,9 @@ class LoadRequest:
     """No mesh named its ranks, so the communicator must have exactly the plan's."""
     topology: Topology | None = None
     """For the predictions beside a profile's times."""
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    """Both in the order of their recording."""
 
     @property
     def nodes(self) -> Program:

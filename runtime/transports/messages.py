@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
 from time import perf_counter
@@ -17,7 +17,7 @@ from boxing.runtime.execution.memory import Memory, as_bytes
 from boxing.runtime.execution.packets import live_bytes
 from boxing.runtime.job.team import FIRST_PLAN_TAG, GROUP_TAG, MpiTeam
 from boxing.runtime.job.world import Comm, mpi
-from boxing.schedule.steps import Call, Finish, Poll, RankSteps, Receive, Ref, Send
+from boxing.schedule.steps import Call, Finish, Poll, Receive, Ref, Send
 
 Start = Callable[[], Any]
 """Starts a transfer and gives its request."""
@@ -28,28 +28,17 @@ SPINS = 200
 SECONDS_A_POLL, MOST_POLLS = 2e-4, 64
 
 
-class MessageBinder:
-    """Making one is collective. Each plan has its own tag and communicators, so two plans' data can never meet."""
-
-    def __init__(
-        self, team: MpiTeam, series: RunCounter, memory: Memory, mine: RankSteps, groups: tuple[tuple[int, ...], ...]
-    ) -> None:
-        self._team, self._series, self._memory = team, series, memory
-        self._tag = FIRST_PLAN_TAG + series.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
-        # Making a communicator blocks, so first see that every rank is here.
-        team.barrier("loading a plan")
-        self._comms = {group: self._communicator(group) for group in groups if team.rank in group}
-        self.communicators = list(self._comms.values())
-        self._requests: list[Any] = []
-        self._polled = 0.0
-        self._open: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
-        """For each request number, the slot in `_requests` and the peers of each transfer not yet finished."""
-
-    def _communicator(self, ranks: tuple[int, ...]) -> Comm:
-        everyone = self._team.private.Get_group()
+def add_communicators(team: MpiTeam, groups: Iterable[tuple[int, ...]], known: dict[tuple[int, ...], Comm]) -> None:
+    """Collective: make a communicator for each of this rank's groups that has none."""
+    # Making one blocks, so first see that every rank is here.
+    team.barrier("loading a plan")
+    for ranks in groups:
+        if team.rank not in ranks or ranks in known:
+            continue
+        everyone = team.private.Get_group()
         group = everyone.Incl(ranks)
         try:
-            return self._team.private.Create_group(group, GROUP_TAG)
+            known[ranks] = team.private.Create_group(group, GROUP_TAG)
         except mpi().Exception as error:
             raise LimitError(
                 f"MPI can't make another communicator ({str(error).splitlines()[-1]}). Close plans that are done with."
@@ -58,24 +47,39 @@ class MessageBinder:
             group.Free()
             everyone.Free()
 
-    def bind(self, step: Send | Receive | Call | Finish | Poll, origin: Node | None) -> Thunk:
+
+class MessageBinder:
+    """Each run counter has its own tag and communicators, so data of runs that are counted apart can never meet."""
+
+    def __init__(self, team: MpiTeam, series: RunCounter, memory: Memory, comms: dict[tuple[int, ...], Comm]) -> None:
+        self._team, self._series, self._memory, self._comms = team, series, memory, comms
+        self._tag = FIRST_PLAN_TAG + series.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
+        self._requests: list[Any] = []
+        self._slots: dict[int, int] = {}
+        """By a step's position, its place in `_requests`, which it keeps when it is bound again."""
+        self._polled = 0.0
+        self._open: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
+        """For each request number, the slot in `_requests` and the peers of each transfer not yet finished."""
+
+    def bind(self, step: Send | Receive | Call | Finish | Poll, origin: Node | None, position: int) -> Thunk:
         if isinstance(step, Finish):
             return self._finish([entry for number in step.requests for entry in self._open.pop(number, ())], origin)
         if isinstance(step, Poll):
             return self._poll([slot for number in step.requests for slot, _ in self._open.get(number, ())])
         if isinstance(step, Call):
-            return self._start(step.request, self._collective(step), step.group)
+            return self._start(position, step.request, self._collective(step), step.group)
         comm = self._team.private
         if isinstance(step, Send) and step.varlen:
             live = partial(live_bytes, self._memory[step.source])
-            return self._start(step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
+            return self._start(position, step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
         post, ref = (comm.Isend, step.source) if isinstance(step, Send) else (comm.Irecv, step.target)
-        return self._start(step.request, partial(post, self._buffer(ref), step.peer, self._tag), (step.peer,))
+        return self._start(position, step.request, partial(post, self._buffer(ref), step.peer, self._tag), (step.peer,))
 
-    def _start(self, number: int, start: Start, peers: tuple[int, ...]) -> Thunk:
-        requests, slot = self._requests, len(self._requests)
-        requests.append(None)
-        self._open[number].append((slot, peers))
+    def _start(self, position: int, number: int, start: Start, peers: tuple[int, ...]) -> Thunk:
+        requests, slot = self._requests, self._slots.setdefault(position, len(self._requests))
+        if slot == len(requests):
+            requests.append(None)
+            self._open[number].append((slot, peers))
 
         def post() -> None:
             requests[slot] = start()

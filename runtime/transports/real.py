@@ -4,23 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from boxing.backends import Backend, capabilities, choose_backend
 from boxing.backends.stretches import joined_when_hot
 from boxing.errors import LimitError, short_line, user_line, warn
-from boxing.ir import Array
-from boxing.runtime.execution.binding import Bound, LocalBinder, in_turn, nothing
-from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, RunCounter, ranks_of
+from boxing.ir import Array, Node
+from boxing.runtime.execution.binding import Bound, LocalBinder, Thunk, in_turn, nothing
+from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, Prepared, RunCounter, Steps, ranks_of
 from boxing.runtime.execution.memory import HOST, Memory, allocate, free_address_space, require_memory, shared_limits
+from boxing.runtime.execution.rebinding import Rebinder
+from boxing.runtime.execution.request import LoadRequest
+from boxing.runtime.execution.workspace import Workspace
 from boxing.runtime.job import blas
 from boxing.runtime.job.team import MpiTeam, Team
-from boxing.runtime.job.world import name_ranks
+from boxing.runtime.job.world import Comm, name_ranks
 from boxing.runtime.transports import shared
-from boxing.runtime.transports.messages import MessageBinder
+from boxing.runtime.transports.messages import MessageBinder, add_communicators
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.steps import PRIVATE, SHARED, Await, Compute, Copy, Lowered, RankSteps, Reduce, Signal, Space
+from boxing.schedule.steps import (
+    PRIVATE,
+    SHARED,
+    Await,
+    Compute,
+    Copy,
+    Finish,
+    Lowered,
+    RankSteps,
+    Reduce,
+    Signal,
+    Space,
+    Step,
+)
 
 Lower = Callable[[Compiled, Hosts, Sequence[int] | None], Lowered]
+
+UNCHECKED_BYTES = 16 * 2**20
+"""Asking the system for its free memory takes longer than loading a function below this size."""
 
 _said_no_shared_memory = False
 
@@ -46,10 +66,21 @@ def require_host_memory(team: Team, needed: int, mapped: int = 0) -> None:
         require_memory(addressed[rank], addressable[rank], who, f"Raise that limit if you can. {remedy}")
 
 
-def real_machine(
-    compiled: Compiled, lower: Lower, variables: Mapping[Space, Array], team: Team, transport: str, timeout: float
-) -> BoundPlan:
-    """Collective."""
+class _Lowering(NamedTuple):
+    """This rank's host's part of a plan."""
+
+    lowered: Lowered
+    shared_space: Space | None
+    """None outside the plan's meshes."""
+    shares_memory: bool
+    """Whether the ranks of any host do. The same on every rank."""
+    transport: str
+
+    def size(self, space: Space | None) -> int:
+        return 0 if space is None else self.lowered.sizes.get(space, 0)
+
+
+def _lowered(compiled: Compiled, lower: Lower, team: Team, transport: str) -> tuple[_Lowering, tuple[int, ...]]:
     members = ranks_of(compiled.program)
     hosts: Hosts = tuple((rank,) for rank in members)
     if transport != "mpi":
@@ -57,26 +88,36 @@ def real_machine(
         hosts = tuple(sorted(filter(None, (tuple(rank for rank in host if rank in inside) for host in team.hosts))))
     host: tuple[int, ...] = next((host for host in hosts if team.rank in host), ())
     lowered = lower(compiled, hosts, host) if host else Lowered(hosts, {}, {}, ())
-    sizes = {space: size for space, size in lowered.sizes.items() if space.owner == team.rank}
-    mapped = lowered.sizes.get(Space(SHARED, host[0]), 0) if host and host[0] != team.rank else 0
-    require_host_memory(team, sum(size for space, size in sizes.items() if space.kind in (PRIVATE, SHARED)), mapped)
+    used = "mpi" if transport == "mpi" or len(hosts) == len(members) > 1 else "shared"
+    return _Lowering(lowered, Space(SHARED, host[0]) if host else None, len(hosts) < len(members), used), host
 
+
+def bind_plan(
+    compiled: Compiled, lower: Lower, variables: Mapping[Space, Array], team: Team, transport: str, timeout: float
+) -> BoundPlan:
+    """Collective. The plan gets arenas of its own, as its inputs and outputs stay in them between runs."""
+    part, host = _lowered(compiled, lower, team, transport)
+    private, common = part.size(Space(PRIVATE, team.rank)), part.size(part.shared_space)
+    leads = host[:1] == (team.rank,)
+    require_host_memory(team, private + common if leads else private, 0 if leads else common)
     segment = None
-    if len(hosts) < len(members):
+    if part.shares_memory:
         try:
-            segment = shared.open_segment(team, host, lowered.sizes.get(Space(SHARED, host[0]), 0) if host else 0)
+            segment = shared.open_segment(team, host, common)
         except shared.NoSharedMemory as problem:
             _fall_back(problem, team, transport)
-            return real_machine(compiled, lower, variables, team, "mpi", timeout)
-    spaces = {} if segment is None else {Space(SHARED, host[0]): segment.arena}
-    spaces |= {space: allocate(size) for space, size in sizes.items() if space not in spaces and space not in variables}
-    used = "mpi" if transport == "mpi" or len(hosts) == len(members) > 1 else "shared"
-    series = RunCounter(0, f"the plan loaded at {short_line(user_line())}", frozenset(members), timeout)
-    machine = BoundPlan(used, series, [])
+            return bind_plan(compiled, lower, variables, team, "mpi", timeout)
+    spaces = {Space(PRIVATE, team.rank): allocate(private), **variables}
+    if part.shared_space is not None:
+        spaces[part.shared_space] = allocate(common) if segment is None else segment.arena
+    members = frozenset(ranks_of(compiled.program))
+    machine = BoundPlan(
+        part.transport, RunCounter(0, f"the plan loaded at {short_line(user_line())}", members, timeout), []
+    )
     machine.restore_threads = blas.limit_threads(team.cores)
     try:
         backend = choose_backend(compiled, team.allgather("loading a plan", capabilities.of_this_process()))
-        _bind(machine, lowered, Memory({**spaces, **variables}), backend, segment, team)
+        _bind(machine, part.lowered, Memory(spaces), backend, segment, team)
         # Peers may read the constants that this rank has just written.
         team.barrier("loading a plan")
     except BaseException:
@@ -84,6 +125,40 @@ def real_machine(
         raise
     machine.release = in_turn([machine.release, machine.restore_threads])
     return machine
+
+
+def prepare_function(
+    compiled: Compiled, request: LoadRequest, backend: Backend, workspace: Workspace, transport: str
+) -> Prepared:
+    """Collective: make room in the workspace for a program that keeps nothing in its arenas between runs."""
+    team = workspace.team
+    # Finding the hosts also finds this rank's share of the cores.
+    _ = team.hosts
+    part, host = _lowered(compiled, request.lower, team, transport)
+    private, common = part.size(Space(PRIVATE, team.rank)), part.size(part.shared_space)
+    if request.peak_bytes > UNCHECKED_BYTES:
+        growth = max(0, common - (len(workspace.segment.arena) if workspace.segment else 0))
+        require_host_memory(team, max(0, private - len(workspace.private)) + growth // max(len(host), 1), growth)
+    if part.shares_memory:
+        try:
+            workspace.fit_shared(common)
+        except shared.NoSharedMemory as problem:
+            _fall_back(problem, team, transport)
+            return prepare_function(compiled, request, backend, workspace, "mpi")
+    workspace.fit_private(private)
+    if isinstance(team, MpiTeam):
+        add_communicators(team, part.lowered.groups, workspace.communicators)
+    mine = part.lowered.ranks.get(team.rank, RankSteps())
+
+    def bind(constants: dict[Space, Array], fixed: dict[Space, Array], borrowed: list[Space]) -> Steps:
+        spaces, segment = {Space(PRIVATE, team.rank): workspace.private, **constants, **fixed}, workspace.segment
+        if part.shared_space is not None and segment is not None:
+            spaces[part.shared_space] = segment.arena
+        memory = Memory(spaces)
+        binder = _RankBinder(team, workspace.counter, mine, memory, backend, segment, workspace.communicators)
+        return _rebindable(memory, borrowed, mine.steps, mine.origins, binder.bind, workspace.counter)
+
+    return Prepared(part.transport, (private, common), bind)
 
 
 def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> None:
@@ -96,29 +171,74 @@ def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> No
         warn(f'{problem}, so it uses MPI, which is slower. {remedy} transport="mpi".')
 
 
+class _RankBinder:
+    """Binds any of one rank's steps."""
+
+    def __init__(
+        self,
+        team: Team,
+        series: RunCounter,
+        mine: RankSteps,
+        memory: Memory,
+        backend: Backend,
+        segment: shared.Segment | None,
+        comms: dict[tuple[int, ...], Comm],
+    ) -> None:
+        self._mine, self.local = mine, LocalBinder(memory, backend)
+        self._messages = self._signals = None
+        if isinstance(team, MpiTeam):
+            self._messages = MessageBinder(team, series, memory, comms)
+            if segment is not None:
+                has_messages = any(isinstance(step, Finish) for step in mine.steps)
+                self._signals = shared.SignalBinder(team, series, segment, has_messages)
+
+    def bind(self, position: int, step: Step | None = None) -> Thunk:
+        """The step at `position`, or another form of it."""
+        step, origin = step or self._mine.steps[position], self._mine.origins[position]
+        if isinstance(step, Compute | Copy | Reduce):
+            return self.local.bind(step)
+        if isinstance(step, Signal | Await):
+            return nothing if self._signals is None else self._signals.bind(step, origin)
+        assert self._messages is not None
+        return self._messages.bind(step, origin, position)
+
+
 def _bind(
     machine: BoundPlan, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
 ) -> None:
-    mine, local = lowered.ranks.get(team.rank, RankSteps()), LocalBinder(memory, backend)
-    messages = signals = None
+    mine = lowered.ranks.get(team.rank, RankSteps())
+    comms: dict[tuple[int, ...], Comm] = {}
     if isinstance(team, MpiTeam):
         machine.series.key = team.series.count
         team.watchdog.add(machine.series)
-        messages = MessageBinder(team, machine.series, memory, mine, lowered.groups)
-        machine.release = partial(team.dropped.append, (machine.series, messages.communicators))
-        if segment is not None:
-            signals = shared.SignalBinder(team, machine.series, segment, lowered)
+        add_communicators(team, lowered.groups, comms)
+        machine.release = partial(team.dropped.append, (machine.series, list(comms.values())))
+    binder = _RankBinder(team, machine.series, mine, memory, backend, segment, comms)
     for constant in mine.setup:
-        local.bind(constant)()
-    for step, origin in zip(mine.steps, mine.origins, strict=True):
-        if isinstance(step, Compute | Copy | Reduce):
-            call = local.bind(step)
-        elif isinstance(step, Signal | Await):
-            call = nothing if signals is None else signals.bind(step, origin)
-        else:
-            assert messages is not None
-            call = messages.bind(step, origin)
-        if call is not nothing:
-            machine.bound.append(Bound(call, step, origin))
-    machine.calls = joined_when_hot([bound.call for bound in machine.bound], machine.series)
+        binder.local.bind(constant)()
+    calls = {at: call for at in range(len(mine.steps)) if (call := binder.bind(at)) is not nothing}
+    machine.calls = joined_when_hot(list(calls.values()), machine.series)
+    machine.bound += [Bound(call, mine.steps[at], mine.origins[at]) for at, call in calls.items()]
     machine.expose(team.rank, mine, memory)
+    if mine.borrowable:
+        kept = list(calls)
+
+        def rebind(number: int) -> Thunk:
+            at = kept[number]
+            return binder.bind(at, mine.borrowing[at]) if at in mine.borrowing else calls[at]
+
+        steps = [mine.borrowing.get(at, mine.steps[at]) for at in kept]
+        origins = [mine.origins[at] for at in kept]
+        machine.borrowing = _rebindable(memory, mine.borrowable, steps, origins, rebind, machine.series)
+
+
+def _rebindable(
+    memory: Memory,
+    spaces: list[Space],
+    steps: list[Step],
+    origins: list[Node | None],
+    bind: Callable[[int], Thunk],
+    series: RunCounter,
+) -> Steps:
+    rebinder = Rebinder(memory, spaces, steps, bind, partial(joined_when_hot, runs=series))
+    return Steps(rebinder.calls_on, lambda call: None if (at := rebinder.position_of(call)) is None else origins[at])

@@ -7,6 +7,7 @@ import mmap
 import os
 import platform
 import tempfile
+import weakref
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -23,7 +24,7 @@ from boxing.runtime.execution.memory import show_bytes
 from boxing.runtime.job import forks, process
 from boxing.runtime.job.team import MpiTeam, Team
 from boxing.runtime.job.world import mpi, name_ranks
-from boxing.schedule.steps import Await, Call, Lowered, Receive, Send, Signal
+from boxing.schedule.steps import Await, Signal
 
 FOLDER = "/dev/shm"
 MAX_BYTES: int | None = None
@@ -34,6 +35,9 @@ COUNTER_BYTES = 128
 # Huge pages make reading a peer's large buffers about 15% faster. Linux 6.1 gives them to a file on request.
 HUGE_PAGE = 2 * 1024 * 1024
 MADV_COLLAPSE = 25
+LAST_MARK = 2**20 - 1
+# Small plans take their segments from one mapping, as making one takes longer than loading them.
+SLAB_BYTES, MAX_PART_OF_SLAB = 2**21, 2**18
 # About 30 us. A rank that shares its core yields at once instead.
 SPINS = 1000
 # Machine code reads a counter this many times while Python reads it once.
@@ -57,16 +61,44 @@ class Segment(NamedTuple):
     counters: dict[int, memoryview]
 
 
+_slabs: dict[object, tuple[weakref.ref[Array], int]] = {}
+"""The latest mapping for each set of ranks, while a segment uses it, and where its unused part starts."""
+
+
 def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None:
-    """Collective. A rank that is alone on its host gets None.
+    """Collective: zeroed counters and `size` bytes. A rank that is alone on its host gets None."""
+    if NEEDS_FENCES and not all(team.allgather("loading a plan", len(host) < 2 or _has_fence())):
+        raise NoFence("on this processor the plan needs MPI's shared windows to share memory, and MPI has none")
+    header, pages = (-(-count // mmap.PAGESIZE) * mmap.PAGESIZE for count in (len(host) * COUNTER_BYTES, size))
+    total, key = header + pages, (team, host, FOLDER, MAX_BYTES)
+    slab, start = _slabs.get(key, (lambda: None, 0))
+    mapped = slab()
+    has_room = len(host) < 2 or (mapped is not None and start + total <= len(mapped))
+    room, small = map(all, zip(*team.allgather("loading a plan", (has_room, total <= MAX_PART_OF_SLAB))))
+    if not (room and small):
+        mapped, start = None, 0
+        try:
+            mapped = _open_mapping(team, host, SLAB_BYTES if small else total)
+        except NoSharedMemory:
+            if not small:
+                raise
+            mapped = _open_mapping(team, host, total)
+    if mapped is None:
+        return None
+    if small:
+        _slabs[key] = weakref.ref(mapped), start + total
+    slots = {rank: start + index * COUNTER_BYTES for index, rank in enumerate(host)}
+    counters = {rank: mapped[at : at + 8].data.cast("q") for rank, at in slots.items()}
+    return Segment(mapped[start + header : start + total], counters)
+
+
+def _open_mapping(team: Team, host: tuple[int, ...], total: int) -> Array | None:
+    """Collective.
 
     The file loses its name before it takes any room, so nothing is left however the job ends. Its room is
     reserved before it is used, as touching a page that a full file system can't give is a bus error.
     """
-    if NEEDS_FENCES and not all(team.allgather("loading a plan", len(host) < 2 or _has_fence())):
-        raise NoFence("on this processor the plan needs MPI's shared windows to share memory, and MPI has none")
-    header = -(-len(host) * COUNTER_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
-    total, takes_part = header + size, len(host) > 1
+    takes_part = len(host) > 1
     leads = takes_part and team.rank == host[0]
     problem = path = ""
     descriptor, mapped = -1, None
@@ -108,11 +140,7 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
         except OSError as error:
             problem = explain(error)
         _raise_any(team.allgather("loading a plan", problem))
-    if mapped is None:
-        return None
-    slots = {rank: index * COUNTER_BYTES for index, rank in enumerate(host)}
-    counters = {rank: mapped[start : start + 8].data.cast("q") for rank, start in slots.items()}
-    return Segment(mapped[header:], counters)
+    return mapped
 
 
 def _raise_any(problems: Iterable[str]) -> None:
@@ -171,11 +199,9 @@ def _fence() -> Thunk:
 class SignalBinder:
     """A rank's counter only rises: it is `stride` for each run that it has ended, plus its last mark."""
 
-    def __init__(self, team: MpiTeam, series: RunCounter, segment: Segment, lowered: Lowered) -> None:
+    def __init__(self, team: MpiTeam, series: RunCounter, segment: Segment, has_messages: bool) -> None:
         self._team, self._series, self._counters = team, series, segment.counters
-        steps = [step for rank in lowered.ranks.values() for step in rank.steps]
-        self._stride = 1 + max((step.mark for step in steps if isinstance(step, Signal | Await)), default=0)
-        self._has_messages = any(isinstance(step, Send | Receive | Call) for step in lowered.ranks[team.rank].steps)
+        self._stride, self._has_messages = LAST_MARK + 1, has_messages
 
     def bind(self, step: Signal | Await, origin: Node | None) -> Thunk:
         if isinstance(step, Signal):

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import accumulate
 from typing import Any
@@ -21,13 +21,18 @@ from boxing.backends import Backend
 from boxing.errors import VerificationError
 from boxing.ir import Array
 from boxing.runtime.execution.binding import UFUNCS, LocalBinder, Thunk, name_origin
-from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, RunCounter
-from boxing.runtime.execution.memory import Memory, allocate, as_bytes
+from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, Prepared, RunCounter, Steps, ranks_of
+from boxing.runtime.execution.memory import CACHE_LINE, Memory, allocate, as_bytes, available_bytes, require_memory
 from boxing.runtime.execution.packets import live_bytes
+from boxing.runtime.execution.rebinding import Blocks, Rebinder
+from boxing.runtime.execution.request import LoadRequest
+from boxing.runtime.execution.workspace import Workspace
+from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Lowered, Receive, Reduce, Send, Signal, Space
 
 # NaN in every float type, so that reading memory that nothing wrote spoils the result.
 JUNK = 0xFF
+_LOCAL = Compute, Copy, Reduce
 
 
 @dataclass
@@ -48,39 +53,75 @@ class _Transfer:
     done: bool = False
 
 
-def simulated_machine(
-    lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated, backend: Backend
-) -> BoundPlan:
+def bind_plan(lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated, backend: Backend) -> BoundPlan:
     memory = Memory({**{space: allocate(size, JUNK) for space, size in lowered.sizes.items()}, **variables})
     binder = LocalBinder(memory, backend)
-    machine = BoundPlan("simulate", RunCounter(), [_Simulation(lowered, memory, binder, settings).run])
+    machine = BoundPlan("simulate", RunCounter(), _Simulation(lowered, memory, binder, settings).calls_on(()))
     for rank, steps in lowered.ranks.items():
         for ref in steps.inputs.values():
             memory[ref][...] = 0
         for step in steps.setup:
             binder.bind(step)()
         machine.expose(rank, steps, memory)
+    if machine.borrowable:
+        ranks = {
+            rank: replace(part, steps=[part.borrowing.get(at, step) for at, step in enumerate(part.steps)])
+            for rank, part in lowered.ranks.items()
+        }
+        borrowing = _Simulation(replace(lowered, ranks=ranks), memory, binder, settings, machine.borrowable)
+        machine.borrowing = Steps(borrowing.calls_on)
     return machine
 
 
+def prepare_function(compiled: Compiled, request: LoadRequest, backend: Backend, workspace: Workspace) -> Prepared:
+    """Every rank's arena is a part of the workspace's private one."""
+    lowered = request.lower(compiled, tuple((rank,) for rank in ranks_of(compiled.program)), None)
+    *starts, total = accumulate((size + -size % CACHE_LINE for size in lowered.sizes.values()), initial=0)
+    if total > len(workspace.private):
+        require_memory(total, available_bytes(), "simulating this plan", "Simulate smaller tensors or a smaller mesh.")
+    workspace.fit_private(total)
+
+    def bind(constants: dict[Space, Array], fixed: dict[Space, Array], borrowed: list[Space]) -> Steps:
+        arenas = {space: workspace.private[start:] for space, start in zip(lowered.sizes, starts)}
+        memory = Memory({**arenas, **constants, **fixed})
+        return Steps(_Simulation(lowered, memory, LocalBinder(memory, backend), Simulated(), borrowed).calls_on)
+
+    return Prepared("simulate", (total, 0), bind)
+
+
 class _Simulation:
-    def __init__(self, lowered: Lowered, memory: Memory, binder: LocalBinder, settings: Simulated) -> None:
-        self._ranks, self._memory, self._settings = lowered.ranks, memory, settings
+    def __init__(
+        self, lowered: Lowered, memory: Memory, binder: LocalBinder, settings: Simulated, borrowed: Sequence[Space] = ()
+    ) -> None:
+        self._ranks, self._memory, self._settings, self._borrowed = lowered.ranks, memory, settings, borrowed
         self._random = random.Random(settings.seed)
-        self._local: dict[int, list[Thunk | None]] = {
-            rank: [binder.bind(step) if isinstance(step, Compute | Copy | Reduce) else None for step in steps.steps]
-            for rank, steps in lowered.ranks.items()
-        }
+        local = [step for part in lowered.ranks.values() for step in part.steps if isinstance(step, _LOCAL)]
+        self._rebinder = Rebinder(memory, borrowed, local, lambda position: binder.bind(local[position]))
         self._runs = 0
         self._passed = dict.fromkeys(lowered.ranks, (1, 0))
         self._open: dict[Any, deque[_Transfer]] = defaultdict(deque)
         self._at: dict[int, int] = {}
 
-    def run(self) -> None:
+    def calls_on(self, blocks: Blocks) -> list[Thunk]:
+        bound = iter(self._rebinder.calls_on(blocks))
+        local = {
+            rank: [next(bound) if isinstance(step, _LOCAL) else None for step in part.steps]
+            for rank, part in self._ranks.items()
+        }
+
+        def run() -> None:
+            with self._memory.pointed_at({space: block.memory for space, block in zip(self._borrowed, blocks)}):
+                self._run(local)
+
+        return [run]
+
+    def _run(self, local: Mapping[int, list[Thunk | None]]) -> None:
         """Each rank in turn goes as far ahead of the others as its waits allow."""
+        # A function may run again after a run that failed part-way.
+        self._open.clear()
         self._runs += 1
         self._settings.bytes_moved = 0
-        running = {rank: self._execute(rank) for rank in self._ranks}
+        running = {rank: self._execute(rank, local[rank]) for rank in self._ranks}
         blocked: dict[int, Callable[[], bool]] = {}
         while running:
             order = list(running)
@@ -103,10 +144,10 @@ class _Simulation:
         steps, index = self._ranks[rank], self._at[rank]
         return f"step {index}, {type(steps.steps[index]).__name__} of {name_origin(steps.origins[index])}"
 
-    def _execute(self, rank: int) -> Iterator[Callable[[], bool]]:
+    def _execute(self, rank: int, calls: list[Thunk | None]) -> Iterator[Callable[[], bool]]:
         """Yields the condition for going on, whenever that doesn't hold yet."""
         requests: dict[int, list[_Transfer]] = defaultdict(list)
-        for index, (step, call) in enumerate(zip(self._ranks[rank].steps, self._local[rank])):
+        for index, (step, call) in enumerate(zip(self._ranks[rank].steps, calls)):
             self._at[rank] = index
             if call is not None:
                 try:

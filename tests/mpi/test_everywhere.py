@@ -40,7 +40,14 @@ def test_oneflows_cases_pass_on_both_transports():
 
 
 def test_the_running_api_works_on_both_transports():
-    run(6, "shared,mpi", "tests.runtime.test_pitfalls", "tests.runtime.test_executable", "tests.runtime.test_array")
+    run(
+        6,
+        "shared,mpi",
+        "tests.runtime.test_pitfalls",
+        "tests.runtime.test_executable",
+        "tests.runtime.test_array",
+        "tests.runtime.test_function",
+    )
 
 
 @pytest.mark.core

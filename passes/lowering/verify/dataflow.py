@@ -8,11 +8,10 @@ from collections.abc import Iterable
 
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Assign, Constant, Input, Output, Variable
-from boxing.passes.lowering.refs import VARIABLE
 from boxing.passes.lowering.verify.replay import Access, Turn, accesses, fault
 from boxing.passes.memory.peak_memory import bytes_on
 from boxing.schedule.collective import Collective
-from boxing.schedule.steps import SHARED, Compute, Lowered, Ref, Space
+from boxing.schedule.steps import SHARED, VARIABLE, Compute, Lowered, Ref, Space
 
 Writers = frozenset[Node | None]
 

@@ -1,0 +1,104 @@
+"""Buffers for results, which come back for reuse when nothing refers to them any more.
+
+Fresh memory costs more in page faults than most kernels do, and a step that is bound to a block stays bound to it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from pickle import PickleBuffer
+from typing import Any
+
+import numpy as np
+
+from boxing.ir import Array, DType, Shape
+from boxing.runtime.execution.memory import allocate
+
+SPARE_BYTES = 32 * 2**20
+"""How far a pool may grow past the most that was in use at once, before it frees idle blocks."""
+
+
+class Block:
+    """Bytes that keep their address. Bindings are cached by block."""
+
+    __slots__ = ("export", "memory", "users")
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        # NumPy traces a view's base back only as far as an object that is no array. So every view of an array
+        # made on this one keeps that array alive.
+        self.export = PickleBuffer(memory.data)
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those with bindings to it, which must `forget` them before its memory can go."""
+
+    def discard(self) -> None:
+        for user in list(self.users):
+            user.forget(self)
+
+
+class _Lease(weakref.ref[Array]):
+    __slots__ = ("block", "key", "size")
+    block: Block
+    key: int
+    size: int
+
+
+_leases: dict[int, _Lease] = {}
+
+
+def block_of(buffer: Array) -> Block | None:
+    """The block that a pool gave out as this very array."""
+    lease = _leases.get(id(buffer))
+    return None if lease is None else lease.block
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: defaultdict[int, list[Block]] = defaultdict(list)
+        self._total = self._peak = 0
+        self._closed = False
+
+    def take(self, shape: Shape, dtype: DType, size: int) -> Array:
+        """A dense array of `size` bytes with any contents. Its block returns when it and all its views have died."""
+        idle = self._idle[size]
+        block = idle.pop() if idle else self._grow(size)
+        buffer: Array = np.ndarray(shape, dtype, block.export)
+        lease = _Lease(buffer, self._give_back)
+        lease.block, lease.size = block, size
+        lease.key = key = id(buffer)
+        _leases[key] = lease
+        return buffer
+
+    def copy_of(self, source: Array) -> Array:
+        buffer = self.take(source.shape, source.dtype, source.nbytes)
+        buffer[...] = source
+        return buffer
+
+    def close(self) -> None:
+        """Free the idle blocks now, and the others as they return."""
+        self._closed = True
+        self._shrink_to(0)
+
+    def _give_back(self, lease: Any, leases: dict[int, _Lease] = _leases) -> None:
+        # The default argument still holds while the interpreter shuts down.
+        del leases[lease.key]
+        if self._closed:
+            lease.block.discard()
+        else:
+            self._idle[lease.size].append(lease.block)
+
+    def _grow(self, size: int) -> Block:
+        self._total += size
+        idle = sum(each * len(blocks) for each, blocks in list(self._idle.items()))
+        self._peak = max(self._peak, self._total - idle)
+        self._shrink_to(self._peak + SPARE_BYTES)
+        return Block(allocate(size, fill=None))
+
+    def _shrink_to(self, limit: int) -> None:
+        for size, blocks in list(self._idle.items()):
+            while blocks and self._total > limit:
+                self._total -= size
+                blocks.pop(0).discard()
+            if not blocks:
+                del self._idle[size]
