@@ -7,12 +7,12 @@ from boxing.passes.fusion.fuse_updates import fuse_updates
 from boxing.passes.fusion.halos import exchange_only_halos
 from boxing.passes.manager import Pass, Phase
 from boxing.passes.scheduling.bucket_collectives import bucket_collectives
+from boxing.passes.scheduling.just_in_time import just_in_time
 from boxing.passes.scheduling.overlap import overlap, wait_at_once
 from boxing.passes.scheduling.regather import regather
-from boxing.passes.scheduling.topological import just_in_time
 from boxing.passes.sharding.expand_boxings import expand_boxings
 from boxing.passes.sharding.place import place, place_as_written
-from boxing.passes.sharding.propagate import settle_outputs
+from boxing.passes.sharding.settle_outputs import settle_outputs
 from boxing.passes.simplify.collapse_chains import collapse_chains
 from boxing.passes.simplify.cse import cse
 from boxing.passes.simplify.dead_code import remove_dead_code

@@ -22,7 +22,7 @@ BLOCK_BYTES = 1 << 18
 CALL_ELEMENTS = 6000
 """Calling NumPy takes as long as a simple op on this many elements."""
 WORTH_ELEMENTS = 1 << 16
-"""A kernel repays its making if each of its steps does this much work in a run, in all its uses together."""
+"""The least work, for each step in a run, that repays building a kernel. Equal kernels count together."""
 
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
@@ -109,7 +109,7 @@ class _Builder:
     def _in_place_pairs(
         self, recipe: Recipe, operands: dict[Value, int], results: list[Value], position: int
     ) -> tuple[tuple[int, int], ...]:
-        """A result for each operand that is not read again. A variable's own new value comes first."""
+        """A result that may overwrite each operand that is not read again. A variable prefers its own new value."""
         pairs = [
             (not self._is_assigned_to(result, operand), number, index)
             for operand, number in operands.items()

@@ -84,7 +84,7 @@ class _Sweep:
             del self.open[member.results[0]]
 
     def _alone(self, node: Node, feeders: list[Group]) -> Group | None:
-        """A group of just this node, or None if it can be in none."""
+        """A group of just this node, or None if it can't be fused."""
         op = node.op
         if op.elementwise and len(node.results) == 1 and node.args:
             (result,) = node.results
@@ -119,7 +119,7 @@ class _Sweep:
         )
 
     def _costs_memory(self, group: Group) -> bool:
-        """Whether running it later holds more than its results would, while other nodes make theirs."""
+        """Whether delaying the group past other allocations would keep more bytes alive than running it now."""
         since = self.allocated - group.allocated
         if not since:
             return False

@@ -100,7 +100,7 @@ class _Sweep:
                 else:
                     done.append(node)
                     ready += readiness.finish(node)
-            # The collective with most others behind it goes first: the rest may yet find company.
+            # The collective that most others wait for goes first, as the rest may still gain members.
             elif (first := self.program[urgent[0][1]]) in taken:
                 heapq.heappop(urgent)
             else:
@@ -185,7 +185,7 @@ def _merged(members: list[Node]) -> Node:
 
 
 def _explained(program: Program, closed_because: dict[Node, str]) -> Program:
-    """With each collective saying why it is not one with the collective before it."""
+    """Notes on each collective why it did not join the one before it."""
     nodes: list[Node] = []
     previous: Node | None = None
     downstream: set[Value] = set()

@@ -70,7 +70,8 @@ class _Scheduler:
                 is_kept_anyway = all(
                     isinstance(reader.op, Sink) for result in node.results for reader in self.links.consumers[result]
                 )
-                size *= not is_kept_anyway
+                if is_kept_anyway:
+                    size = 0
                 if self.ahead_bytes + size > budget:
                     return
                 self.ahead[node] = size
@@ -95,7 +96,7 @@ class _Scheduler:
 
     def _offer(self, nodes: list[Node]) -> None:
         for node in nodes:
-            # An input that is sent as it stands waits its turn, or every such result would be live at once.
+            # Collectives of inputs are all ready at the start. Starting them then would hold all their results.
             is_fresh = not all(isinstance(self.links.producer[arg].op, Input) for arg in node.args)
             if isinstance(node.op, Collective) and is_fresh and not is_gather(node):
                 self._start(node)

@@ -26,8 +26,8 @@ from boxing.layouts import PICK, Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.propagate import Choices, fixed_strategy
-from boxing.passes.sharding.route_search import find_route, spread
-from boxing.passes.sharding.split_guards import Sharers, SplitWeights, parallel_products, sharers_of, split_weights
+from boxing.passes.sharding.route_search import fan_out, find_route
+from boxing.passes.sharding.split_guards import SplitWeights, WorkAxes, parallel_products, split_weights, work_axes
 
 MAX_ROUNDS = 4
 MAX_SEEDS = 3
@@ -67,7 +67,7 @@ def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) ->
 
 class _Search:
     def __init__(
-        self, program: Program, topology: Topology, parallel: dict[Node, Sharers], guarded: dict[Node, SplitWeights]
+        self, program: Program, topology: Topology, parallel: dict[Node, WorkAxes], guarded: dict[Node, SplitWeights]
     ) -> None:
         self.program, self.topology, self.parallel, self.guarded = program, topology, parallel, guarded
         self.chosen: dict[Node, Strategy] = {}
@@ -115,7 +115,7 @@ class _Search:
                 table = self.tables[result] = {}
                 for strategy in sorted(costs, key=costs.__getitem__):
                     table.setdefault(strategy.results[index], costs[strategy] - least)
-                # Only layouts that keep the user's splits may seed others, lest replication spread.
+                # Only layouts that keep the user's splits may seed others, or replication would spread.
                 reachable = {strategy.results[index] for strategy in natural}
                 self.seeds[result] = [layout for layout in table if layout in reachable][:MAX_SEEDS]
 
@@ -133,7 +133,7 @@ class _Search:
             self._commit(node, best)
 
     def _seeds_of(self, value: Value) -> list[Layout]:
-        """With the layouts that other readers bring it to anyway, where those split it no less."""
+        """Its own seeds, and one layout that another reader needs anyway, if that is split as finely."""
         seeds = self.seeds.get(value, [])
         shared = [w for w in self.wanted[value] if seeds and w not in seeds and _as_fine(w, seeds[0], value.spec)]
         return seeds + shared[:1]
@@ -173,17 +173,17 @@ class _Search:
 
     def _guard_cost(self, node: Node, strategy: Strategy) -> float:
         """The price of undoing the user's splits, by gathering a weight or repeating a product on several ranks."""
-        breaches = self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
-        if node in self.parallel and not self.parallel[node] <= sharers_of(strategy):
-            # Where a product must be repeated or a weight gathered, it is the weight.
-            breaches += 3
-        if not breaches:
+        violations = self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
+        if node in self.parallel and not self.parallel[node] <= work_axes(strategy):
+            # Repeating a product on several ranks must cost more than gathering both of its operands.
+            violations += 3
+        if not violations:
             return 0.0
         operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
-        return breaches * GUARD_FACTOR * operands / self.topology.network_bandwidth
+        return violations * GUARD_FACTOR * operands / self.topology.network_bandwidth
 
     def _inner_cost(self, node: Node, strategy: Strategy) -> float:
-        """Of the boxings within a composite, such as cumsum's carries."""
+        """The cost of the boxings within a composite, such as cumsum's carries."""
         if not isinstance(node.op, Composite):
             return 0.0
         steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
@@ -203,10 +203,10 @@ class _Search:
                 continue
             others = tuple([w for w, count in self.wanted[arg].items() if count > ((arg, w) in own)])
             without = self._least_cost(arg, others)
-            sharers = max(self.undecided[arg], 1)
+            payers = max(self.undecided[arg], 1)
             for layout in {s.args[i]: None for s in candidates for i, each in enumerate(node.args) if each is arg}:
                 if layout not in others:
-                    prices[arg, layout] = (self._least_cost(arg, (*others, layout)) - without) / sharers
+                    prices[arg, layout] = (self._least_cost(arg, (*others, layout)) - without) / payers
         return {
             strategy: cost + sum([prices.get(need, 0.0) for need in dict.fromkeys(zip(node.args, strategy.args))])
             for strategy, cost in candidates.items()
@@ -216,11 +216,11 @@ class _Search:
         if not demands:
             return 0.0
         table = self.tables[value].items()
-        return min([cost + spread(value.spec, layout, demands, self.topology).weight for layout, cost in table])
+        return min([cost + fan_out(value.spec, layout, demands, self.topology).weight for layout, cost in table])
 
     def _downstream_cost(self, node: Node, strategy: Strategy) -> float:
         made = zip(node.results, strategy.results)
-        return sum([spread(v.spec, layout, tuple(self.wanted[v]), self.topology).weight for v, layout in made])
+        return sum([fan_out(v.spec, layout, tuple(self.wanted[v]), self.topology).weight for v, layout in made])
 
     def _commit(self, node: Node, strategy: Strategy) -> None:
         previous = self.chosen.get(node)
@@ -254,7 +254,7 @@ def _soft_boxing(node: Node, alternatives: Iterable[Layout]) -> list[Strategy]:
 
 
 def _tie_breaker(node: Node, strategy: Strategy) -> float:
-    """In bytes."""
+    """A small cost, in bytes, that decides between strategies with equal communication."""
     operands = zip(node.args + node.results, strategy.args + strategy.results)
     work = sum([largest_shard(layout, value.shape) * value.dtype.itemsize for value, layout in operands])
     if isinstance(node.op, To):

@@ -12,8 +12,8 @@ from boxing.ir.written import strategy_for_constant
 from boxing.layouts import Layout
 from boxing.ops.composite import placed_steps
 from boxing.passes.sharding.propagate import Choices, choose_as_written
-from boxing.passes.sharding.provenance import Causes
-from boxing.passes.sharding.route_search import find_route, spread
+from boxing.passes.sharding.provenance import Provenance
+from boxing.passes.sharding.route_search import fan_out, find_route
 
 Readers = dict[Value, dict[Layout, list[Node]]]
 
@@ -21,7 +21,7 @@ Readers = dict[Value, dict[Layout, list[Node]]]
 def place(program: Program, choices: Choices, topology: Topology, share: bool = True) -> Program:
     """With `share`, readers that need a value in one layout use one boxing of it."""
     strategies, readers = _with_constants(program, choices)
-    placer = _Placer(readers, Causes(program, choices.strategies), topology, share)
+    placer = _Placer(readers, Provenance(program, choices.strategies), topology, share)
     for node in program:
         for strategy in strategies[node]:
             placer.emit(node, strategy)
@@ -54,13 +54,13 @@ def _with_constants(program: Program, choices: Choices) -> tuple[dict[Node, list
 
 
 def _any_wish(choices: Choices) -> list[Layout]:
-    """For a constant that nothing reads, kept because dead code is."""
+    """A layout for a constant that nothing reads, which happens when `dead_code` is disabled."""
     return [Layout((s.args + s.results)[0].mesh) for s in list(choices.strategies.values())[:1]]
 
 
 class _Placer:
-    def __init__(self, readers: Readers, causes: Causes, topology: Topology, share: bool) -> None:
-        self.readers, self.causes, self.topology, self.share = readers, causes, topology, share
+    def __init__(self, readers: Readers, provenance: Provenance, topology: Topology, share: bool) -> None:
+        self.readers, self.provenance, self.topology, self.share = readers, provenance, topology, share
         self.nodes: list[Node] = []
         self.made: dict[Value, dict[Layout, Value]] = defaultdict(dict)
         """A value as its producer makes it."""
@@ -81,7 +81,7 @@ class _Placer:
 
     def reduce_at_once(self, value: Value, layout: Layout, producer: Node) -> None:
         (pending,) = self.made[value].values()
-        self.made[value] = {layout: _box(self.nodes, pending, layout, self.causes.of(value, layout, [producer]))}
+        self.made[value] = {layout: _box(self.nodes, pending, layout, self.provenance.of(value, layout, [producer]))}
 
     def _fetch(self, value: Value, layout: Layout, reader: Node) -> Value:
         made, boxed = self.made[value], self.boxed[value]
@@ -89,11 +89,11 @@ class _Placer:
             return found
         source = min(made, key=lambda at_hand: find_route(value.spec, at_hand, layout, self.topology).weight)
         if not self.share:
-            return _box(self.nodes, made[source], layout, self.causes.of(value, layout, [reader]))
+            return _box(self.nodes, made[source], layout, self.provenance.of(value, layout, [reader]))
         readers = self.readers[value]
-        parents = spread(value.spec, source, tuple(readers), self.topology).parents
+        parents = fan_out(value.spec, source, tuple(readers), self.topology).parents
         parent = self._fetch(value, parents[layout], reader)
-        boxed[layout] = _box(self.nodes, parent, layout, self.causes.of(value, layout, readers[layout][::-1]))
+        boxed[layout] = _box(self.nodes, parent, layout, self.provenance.of(value, layout, readers[layout][::-1]))
         return boxed[layout]
 
 

@@ -1,14 +1,14 @@
-"""Layouts chosen op by op in the order written: the baseline, and the meaning of an output with no layout."""
+"""Layouts chosen op by op in the order written: the baseline that layout inference must beat."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.program import link
 from boxing.ir.structure import Input, Sink, To
 from boxing.ir.written import extend_written, nearest_strategy
-from boxing.layouts import Layout, Mesh
+from boxing.layouts import Layout
 
 
 @dataclass
@@ -24,29 +24,6 @@ def written_layouts(program: Program) -> dict[Value, Layout | None]:
     for node in program:
         extend_written(layouts, node)
     return layouts
-
-
-def settle_outputs(program: Program) -> Program:
-    """Fix the layout of each open output that the user's boxings steered, so that no pass drops their effect.
-
-    An output made of constants alone goes to every rank of the graph's first mesh.
-    """
-    if not any(isinstance(node.op, Sink) and node.op.layout is None for node in program):
-        return program
-    layouts = written_layouts(program)
-    declared = (node.op.layout for node in program if isinstance(node.op, Input | To | Sink))
-    everywhere = Layout(next((layout.mesh for layout in declared if layout), Mesh(rank=1)))
-    steered: set[Value] = set()
-    nodes = []
-    for node in program:
-        if isinstance(node.op, To) or not steered.isdisjoint(node.args):
-            steered.update(node.results)
-        if isinstance(node.op, Sink) and node.op.layout is None:
-            written = layouts[node.args[0]]
-            if written is None or node.args[0] in steered:
-                node = replace(node, op=replace(node.op, layout=(written or everywhere).without_partial()))
-        nodes.append(node)
-    return tuple(nodes)
 
 
 def fixed_strategy(node: Node) -> Strategy | None:

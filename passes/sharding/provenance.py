@@ -29,7 +29,9 @@ def _joined(parts: Iterable[Reasons]) -> Reasons:
     return tuple(dict.fromkeys(reason for part in parts for reason in part))[:MAX_CARRIED]
 
 
-class Causes:
+class Provenance:
+    """The `Cause` of each boxing that a choice of strategies needs."""
+
     def __init__(self, program: Program, strategies: dict[Node, Strategy]) -> None:
         self._owed: dict[Value, Reasons] = {}
         """Boxings put off and reductions left pending, which a later boxing of the value settles."""

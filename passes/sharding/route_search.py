@@ -24,7 +24,7 @@ from boxing.layouts.volumes import lacking, largest_shard
 from boxing.schedule.collective import Hop, Pattern
 from boxing.schedule.local import Keep, MakePartial, Rescale
 
-# When choosing layouts, latency and local copies count at a fraction of their cost: fusion shares
+# When choosing layouts, latency and local copies count at a fraction of their cost: a bucket shares
 # one latency among many boxings, and producers mostly write where the data is wanted.
 LATENCY_SHARE = 1 / 256
 COPY_SHARE = 1 / 64
@@ -72,7 +72,7 @@ def _rank(route: Route) -> tuple[float, int, float]:
 
 
 def _relabelling(spec: Spec, source: Layout, target: Layout) -> list[Leg]:
-    """Pending picks are addends as they lie."""
+    """Pending picks become a pending sum with no work, since all but one addend of each are zero."""
     wanted = any(kind in SUMS and (axis, PICK) in source.partial for axis, kind in target.partial)
     if wanted and source.mesh == target.mesh:
         return [Leg(Keep(contiguous=True), canonical(source.picks_as_sums(), spec.shape))]
@@ -192,7 +192,7 @@ def _costed(spec: Spec, source: Layout, legs: tuple[Leg, ...], topology: Topolog
     return Route(legs, latency, transfer, copied / topology.copy_bandwidth)
 
 
-class Spread(NamedTuple):
+class FanOut(NamedTuple):
     """How to get a tensor into several layouts, each from the cheapest one already at hand."""
 
     weight: float
@@ -200,7 +200,7 @@ class Spread(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 17)
-def spread(spec: Spec, source: Layout, targets: tuple[Layout, ...], topology: Topology) -> Spread:
+def fan_out(spec: Spec, source: Layout, targets: tuple[Layout, ...], topology: Topology) -> FanOut:
     weight, parents, at_hand = 0.0, {}, [source]
     # The most replicated come first, as the others can then be slices of them.
     for target in sorted(targets, key=lambda t: (len(t.partial), t.mesh.count(t.split_axes))):
@@ -208,7 +208,7 @@ def spread(spec: Spec, source: Layout, targets: tuple[Layout, ...], topology: To
             parent = min(at_hand, key=lambda layout: find_route(spec, layout, target, topology).weight)
             weight += find_route(spec, parent, target, topology).weight
             parents[target] = parent
-            # A second hop from a mere re-cut saves little, and would keep the two from fusing.
+            # Starting from a target that only moves the cuts saves little, and keeps the two out of one bucket.
             if not target.partial and (source.partial or target.replica_axes or target.mesh != source.mesh):
                 at_hand.append(target)
-    return Spread(weight, parents)
+    return FanOut(weight, parents)

@@ -11,19 +11,19 @@ from boxing.ir.written import nearest_strategy
 from boxing.layouts import Layout
 from boxing.passes.sharding.propagate import choose_as_written, written_layouts
 
-Sharers = frozenset[int]
+WorkAxes = frozenset[int]
 """The mesh axes along which ranks do different parts of an op's work."""
 
 
-def sharers_of(strategy: Strategy) -> Sharers:
+def work_axes(strategy: Strategy) -> WorkAxes:
     return frozenset(axis for layout in strategy.args for axis in layout.split_axes)
 
 
-def parallel_products(program: Program) -> dict[Node, Sharers]:
-    """The ops with arithmetic worth sharing that are shared as written."""
+def parallel_products(program: Program) -> dict[Node, WorkAxes]:
+    """The products whose arithmetic is split as written, each with the axes that split it."""
     written = choose_as_written(program, reduce_at_once=True).strategies
     products = (node for node in written if len(node.args) > 1 and node.op.flops(*node.specs))
-    return {node: sharers for node in products if (sharers := sharers_of(written[node]))}
+    return {node: axes for node in products if (axes := work_axes(written[node]))}
 
 
 class SplitWeights(NamedTuple):

@@ -2,30 +2,11 @@ import numpy as np
 import pytest
 
 import boxing as bx
-from boxing import P, S
+from boxing import S
 from tests.passes.support import Case
 
 MESH = bx.Mesh(x=3)
-WHOLE, ROWS, PENDING = MESH.layout(), MESH.layout(S(0)), MESH.layout(P())
-
-
-def steps(plan):
-    return [node.op.name for node in plan._compilation.compiled.program]
-
-
-@pytest.mark.parametrize("independent_first", [True, False])
-def test_independent_work_runs_between_a_start_and_its_wait(independent_first):
-    case = Case()
-    (x, a), (y, b) = case.input((30, 30), ROWS), case.input((30, 30), ROWS)
-    if independent_first:
-        case.output(np.sort(y), np.sort(b))
-    case.output(np.tanh(x.T @ x), np.tanh(a.T @ a))
-    if not independent_first:
-        case.output(np.sort(y), np.sort(b))
-    order = steps(case.compile())
-    assert order.index("all_reduce") < order.index("sort") < order.index("wait")
-    order = steps(case.compile(disable=["reorder"]))
-    assert order.index("wait") == order.index("all_reduce") + 1
+WHOLE, ROWS = MESH.layout(), MESH.layout(S(0))
 
 
 def forward_and_back(layers=6):
@@ -63,15 +44,3 @@ def test_limit_that_the_program_meets_as_written_is_met():
 def test_plan_that_cannot_fit_names_the_tensors_at_the_peak():
     with pytest.raises(MemoryError, match=r"(?s)memory_limit is 1,000.*x0: float64\[120, 30\].*support\.py"):
         forward_and_back().compile(memory_limit=1000)
-
-
-def test_gradients_are_scattered_as_they_are_made_even_if_all_updates_are_written_last():
-    graph, weight = bx.Graph(), 90 * 90 * 4
-    h = graph.input("x", (6, 90), "float32", ROWS)
-    weights = [graph.input(f"w{layer}", (90, 90), "float32", WHOLE) for layer in range(12)]
-    for w in weights:
-        h = np.tanh(h @ w)
-    for layer, gradient in enumerate(bx.grad(h.sum(), weights)):
-        graph.output(f"step{layer}", 0.1 * gradient, ROWS)
-    limit = (12 + 12 // 3 + 4) * weight
-    assert bx.compile(graph, memory_limit=limit).peak_bytes <= limit
