@@ -13,6 +13,7 @@ from boxing.errors import ArgumentError, BoxingError, DTypeError, LayoutError, S
 from boxing.frontend.array import Array
 from boxing.frontend.deferred import DeferredArray
 from boxing.frontend.ports import addend_of, as_ndarray
+from boxing.frontend.ragged_array import RaggedArray
 from boxing.frontend.reading import checked_root, require_ranks
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
@@ -22,7 +23,7 @@ from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.job.team import mpi_team
 from boxing.runtime.job.world import Comm, communicator, name_ranks, would_start_mpi
-from boxing.sparse.values import RaggedShards, is_ragged, stand_in
+from boxing.sparse.values import is_ragged, stand_in
 
 # Stands in on a rank outside the mesh that gave no array.
 _UNKNOWN = Spec((), np.dtype(float))
@@ -34,7 +35,7 @@ def from_shards(shards: Mapping[int, Any], layout: Layout, shape: Any, *, comm: 
         raise DTypeError(f"the shards are a {type(shards).__name__}. Give a dict from each rank to its array.")
     if any(map(is_ragged, shards.values())):
         like = from_shards({r: stand_in(shard) for r, shard in shards.items()}, layout, shape, comm=comm)
-        return RaggedShards(shards, like.layout, like.shape)  # type: ignore[return-value]
+        return RaggedArray(shards, like)
     shards, shape = dict(shards), as_shape(shape)
     if comm is None and would_start_mpi():
         # Only a full set of good shards can be for a simulation.
@@ -70,7 +71,7 @@ def from_local(array: Any, layout: Layout, shape: Any = None, *, comm: Comm | No
     """
     if is_ragged(array):
         like = from_local(stand_in(array), layout, shape, comm=comm)
-        return RaggedShards(dict.fromkeys(like.shards, array), like.layout, like.shape)  # type: ignore[return-value]
+        return RaggedArray(dict.fromkeys(like.shards, array), like)
     comm, mesh = communicator(comm), _checked_layout(layout).mesh
     rank = 0 if comm is None else comm.rank
     is_copied = not (layout.splits or layout.partial)

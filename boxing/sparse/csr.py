@@ -81,11 +81,11 @@ class CSR(RaggedInput):
         return Transposed(self)
 
     def __matmul__(self, dense: Any) -> Tensor:
-        return _product(self._operand, self._rows, self._factor(dense, self.shape))
+        return _product(self.operand, self.rows, self.factor(dense, self.shape))
 
-    def _factor(self, dense: Any, shape: Shape) -> Tensor:
+    def factor(self, dense: Any, shape: Shape) -> Tensor:
         """The other operand of a product, in the product's dtype."""
-        tape, rows = self._operand[0].tape, self._rows
+        tape, rows = self.operand[0].tape, self.rows
         tensor = tape.tensor(dense)
         if tensor.ndim not in (1, 2) or tensor.shape[0] != shape[1]:
             raise ShapeError(
@@ -98,7 +98,7 @@ class CSR(RaggedInput):
         if not self._is_checked:
             # As a sum in the product's dtype, the check joins the all-reduce that a product usually leads to.
             carrier = dtype if dtype.kind == "f" else np.dtype(np.int64)
-            needed = CapacityNeeded.record([self._operand], Spec((rows.shards, 2), carrier), _pending(rows), rows)
+            needed = CapacityNeeded.record([self.operand], Spec((rows.shards, 2), carrier), _pending(rows), rows)
             tape.check(needed, Overflow(rows), Layout(rows.layout.mesh))
             self._is_checked = True
         return tensor.astype(dtype)
@@ -111,7 +111,7 @@ class Transposed(NotDense):
         self.T, self.shape, self.dtype = matrix, matrix.shape[::-1], matrix.dtype
 
     def __matmul__(self, dense: Any) -> Tensor:
-        return _transposed_product(self.T._operand, self.T._rows, self.T._factor(dense, self.shape))
+        return _transposed_product(self.T.operand, self.T.rows, self.T.factor(dense, self.shape))
 
-    def _refuse(self) -> NoReturn:
-        self.T._refuse()
+    def refuse(self) -> NoReturn:
+        self.T.refuse()

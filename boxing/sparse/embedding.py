@@ -19,7 +19,7 @@ from boxing.sparse.formats import INT32, INT64, Request, Wire, index_dtype, row_
 from boxing.sparse.inputs import Jagged, loops
 from boxing.sparse.placed import moved, settled
 from boxing.sparse.routing import Grid, exchange_ids
-from boxing.sparse.row_gradients import RowGradient, RowUpdate, Term, by_sender, needed_for_update, offsets_of
+from boxing.sparse.row_gradients import GradientTerm, RowGradient, RowUpdate, by_sender, needed_for_update, offsets_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _LookUp(Local):
         grid = self.grid
         gathered = [moved(each, needed_for_update(grid, each), "row_gradient") for each in (received, payload)]
         gradient = RowGradient(
-            table.value.spec, grid.table, (Term(grid, table.tape.tensor(1, table.dtype), *gathered),)
+            table.value.spec, grid.table, (GradientTerm(grid, table.tape.tensor(1, table.dtype), *gathered),)
         )
         return gradient if _is_stored(table) else gradient.to_dense()
 
@@ -131,7 +131,7 @@ def embedding_bag(table: Any, bags: Jagged, mode: str = "sum", weights: Jagged |
         if (weights.shape, weights.layout) != (bags.shape, bags.layout):
             raise LayoutError("the weights and the bags differ in batch or in layout. Declare them alike.")
     wire = Wire(index_dtype(len(table)), table.dtype, weights is not None)
-    grid = Grid(bags._rows, settled(table, bags.layout.mesh), wire)
+    grid = Grid(bags.rows, settled(table, bags.layout.mesh), wire)
     _, received = exchange_ids(grid, table, bags, weights, None, "embedding_bag")
     spec = Spec((bags.shape[0], table.shape[1]), table.dtype)
     sums: Tensor = EmbeddingBag.record([(table, grid.table), (received, grid.received)], spec, grid.result, grid)
@@ -143,7 +143,7 @@ def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
     table = _checked_table(table, bags, "embedding")
     if not isinstance(max_length, int | np.integer) or max_length < 0:
         raise ArgumentError(f"max_length is {max_length!r}. Give the most ids that one bag may have.")
-    grid = Grid(bags._rows, settled(table, bags.layout.mesh), Wire(index_dtype(len(table)), INT32, True))
+    grid = Grid(bags.rows, settled(table, bags.layout.mesh), Wire(index_dtype(len(table)), INT32, True))
     if grid.columns.splits:
         raise LayoutError(f"the table is {grid.table}, but bx.embedding needs whole rows. Split it by S(0) alone.")
     sent, received = exchange_ids(grid, table, bags, None, int(max_length), "embedding")
@@ -160,9 +160,9 @@ def _checked_table(table: Any, bags: Jagged, call: str) -> Tensor:
     if not isinstance(bags, Jagged):
         raise GraphError(f"{call} takes a table and then bags from g.jagged_input. For dense ids, write table[ids].")
     loops(f"bx.{call}")
-    tensor = bags._operand[0].tape.tensor(table)
+    tensor = bags.operand[0].tape.tensor(table)
     if bags.dtype.kind != "i":
-        raise DTypeError(f'the ids of "{bags._rows.name}" are {bags.dtype}. Declare them as "int32" or "int64".')
+        raise DTypeError(f'the ids of "{bags.rows.name}" are {bags.dtype}. Declare them as "int32" or "int64".')
     if tensor.ndim != 2:
         raise ShapeError(f"the table is {tensor.shape}. Give a matrix with a row for each id.")
     if tensor.dtype.name not in ("float32", "float64"):

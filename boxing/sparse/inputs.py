@@ -26,11 +26,11 @@ def loops(needed_by: str = "a sparse op") -> ModuleType:
 class NotDense:
     """Refuses what a tensor would take. Left to Python, `x == 0` would be a silent False."""
 
-    def _refuse(self) -> NoReturn:
+    def refuse(self) -> NoReturn:
         raise NotImplementedError
 
     def _refusing(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse()
+        self.refuse()
 
     __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __bool__ = __neg__ = __abs__ = _refusing
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __pow__ = __rmatmul__ = _refusing
@@ -45,32 +45,32 @@ class RaggedInput(NotDense):
     _USES = ""
 
     def __init__(self, tape: Tape, rows: Rows) -> None:
-        self._rows = rows
+        self.rows = rows
         (packets,) = tape.record(Input(rows.name, rows.spec, rows.by_shard, packer=rows))
-        self._operand = packets, rows.by_shard
+        self.operand = packets, rows.by_shard
 
     @property
     def shape(self) -> Shape:
-        return self._rows.shape
+        return self.rows.shape
 
     @property
     def dtype(self) -> DType:
-        return self._rows.dtype
+        return self.rows.dtype
 
     @property
     def layout(self) -> Layout:
-        return self._rows.layout
+        return self.rows.layout
 
     @property
     def capacity(self) -> int:
-        return self._rows.capacity
+        return self.rows.capacity
 
-    def _refuse(self) -> NoReturn:
-        raise UnsupportedError(f'input "{self._rows.name}" is not a dense tensor. Use it in {self._USES}.')
+    def refuse(self) -> NoReturn:
+        raise UnsupportedError(f'input "{self.rows.name}" is not a dense tensor. Use it in {self._USES}.')
 
     def __repr__(self) -> str:
         settings = f"shape={self.shape}, dtype={self.dtype}, capacity={self.capacity}"
-        return f"{type(self).__name__}({self._rows.name}, {settings})"
+        return f"{type(self).__name__}({self.rows.name}, {settings})"
 
 
 @dataclass(frozen=True)
@@ -100,4 +100,4 @@ class Jagged(RaggedInput):
     @property
     def lengths(self) -> Tensor:
         """The number of values in each bag."""
-        return BagLengths.record([self._operand], Spec(self.shape, INT64), self.layout, self._rows)
+        return BagLengths.record([self.operand], Spec(self.shape, INT64), self.layout, self.rows)

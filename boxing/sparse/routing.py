@@ -134,9 +134,9 @@ def exchange_ids(
     grid: Grid, table: Tensor, bags: Jagged, weights: Jagged | None, max_length: int | None, call: str
 ) -> tuple[Tensor, Tensor]:
     """The requests as they are sent, and as they are received. Every rank learns of any sender's faults."""
-    rows, weight_rows, edges = grid.bags, None if weights is None else weights._rows, cuts_of(grid.table, 0, len(table))
+    rows, weight_rows, edges = grid.bags, None if weights is None else weights.rows, cuts_of(grid.table, 0, len(table))
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
-    operands = [each._operand for each in (bags, weights) if each is not None]
+    operands = [each.operand for each in (bags, weights) if each is not None]
     sent = Bucketize.record(
         operands, VarlenSpec(shape, INT64), grid.sent, rows, weight_rows, grid.wire, edges, max_length
     )

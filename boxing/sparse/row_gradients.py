@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,20 +11,18 @@ import numpy as np
 
 from boxing.ir import Array, Shard, Spec
 from boxing.layouts import Layout
+from boxing.ops.gradients import Formula, can_reshard, squared_norm, stepped
 from boxing.ops.local import Local, Operand
 from boxing.recording import Tensor
 from boxing.sparse.formats import INT64, Request, Wire, rows_in
 from boxing.sparse.inputs import loops
 from boxing.sparse.routing import Grid
 
-Formula = Callable[..., Sequence[Any]]
-"""Elementwise: the new values of some tables, from their gradient, their old values and some scalars."""
-
 _BLOCK = 1 << 15
 """Elements of each table that a formula gets at a time."""
 
 
-class Term(NamedTuple):
+class GradientTerm(NamedTuple):
     """One look-up's part of a gradient."""
 
     grid: Grid
@@ -181,42 +179,36 @@ class RowGradient(Tensor):
     Any other op reads it as a dense tensor, which a graph may output but not use to update a variable.
     """
 
-    __slots__ = ("_layout", "_spec", "_terms")
+    __slots__ = ("_spec", "table_layout", "terms")
 
-    def __init__(self, spec: Spec, layout: Layout, terms: tuple[Term, ...]) -> None:
-        self._spec, self._layout, self._terms = spec, layout, terms
+    def __init__(self, spec: Spec, layout: Layout, terms: tuple[GradientTerm, ...]) -> None:
+        self._spec, self.table_layout, self.terms = spec, layout, terms
         dense = self._record(DenseGradient, [], spec.shape, layout)
         super().__init__(dense.tape, dense.value, dense.op)
 
     def to_dense(self) -> Tensor:
         """As an ordinary tensor of the table's size."""
-        return self._record(AskedDenseGradient, [], self.shape, self._layout)
-
-    def _squared_norm(self) -> Tensor:
-        pending = Layout(self._layout.mesh, (), [(axis, "sum") for axis in self._layout.split_axes])
-        return self._record(SquaredNorm, [], (), pending)
+        return self._record(AskedDenseGradient, [], self.shape, self.table_layout)
 
     @property
-    def _operands(self) -> list[Operand]:
-        return [operand for term in self._terms for operand in term.operands()]
+    def operands(self) -> list[Operand]:
+        return [operand for term in self.terms for operand in term.operands()]
 
     @property
-    def _wires(self) -> tuple[Wire, ...]:
-        return tuple(term.grid.wire for term in self._terms)
+    def wires(self) -> tuple[Wire, ...]:
+        return tuple(term.grid.wire for term in self.terms)
 
     def _record(self, op: type[_OfTerms], first: list[Operand], shape: tuple[int, ...], layout: Layout) -> Tensor:
-        return op.record(
-            first + self._operands, Spec(shape, self._spec.dtype), layout, self._wires, self._spec.shape[1]
-        )
+        return op.record(first + self.operands, Spec(shape, self._spec.dtype), layout, self.wires, self._spec.shape[1])
 
     def _scaled(self, ufunc: np.ufunc, factor: Any) -> RowGradient:
-        terms = tuple(term._replace(scale=ufunc(term.scale, factor).astype(self.dtype)) for term in self._terms)
-        return RowGradient(self._spec, self._layout, terms)
+        terms = tuple(term._replace(scale=ufunc(term.scale, factor).astype(self.dtype)) for term in self.terms)
+        return RowGradient(self._spec, self.table_layout, terms)
 
-    def _plus(self, other: Tensor) -> Tensor:
-        if isinstance(other, RowGradient) and other._layout == self._layout:
-            return RowGradient(self._spec, self._layout, other._terms + self._terms)
-        return self._record(AddRows, [(other, self._layout)], self.shape, self._layout)
+    def plus(self, other: Tensor) -> Tensor:
+        if isinstance(other, RowGradient) and other.table_layout == self.table_layout:
+            return RowGradient(self._spec, self.table_layout, other.terms + self.terms)
+        return self._record(AddRows, [(other, self.table_layout)], self.shape, self.table_layout)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs:
@@ -228,17 +220,28 @@ class RowGradient(Tensor):
                 return self._scaled(ufunc, other)
             if isinstance(other, Tensor) and other.value.spec == self._spec:
                 if ufunc is np.add:
-                    return self._plus(other)
+                    return self.plus(other)
                 if ufunc is np.subtract:
-                    return self._plus(-other) if is_first else self._scaled(np.multiply, -1)._plus(other)
+                    return self.plus(-other) if is_first else self._scaled(np.multiply, -1).plus(other)
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
 
-def stepped(formula: Formula, gradient: Tensor, tables: Sequence[Tensor], *scalars: Tensor) -> Sequence[Tensor]:
-    """`formula(gradient, *tables, *scalars)`. With a row gradient, the rows that it lacks stay as they are."""
-    if not isinstance(gradient, RowGradient):
-        return formula(gradient, *tables, *scalars)
-    layout, everywhere = gradient._layout, Layout(gradient._layout.mesh)
-    operands = [*((table, layout) for table in tables), *((each, everywhere) for each in scalars), *gradient._operands]
+@can_reshard.register
+def _stays_with_its_table(gradient: RowGradient) -> bool:
+    return False
+
+
+@squared_norm.register
+def _squared_norm_of_rows(gradient: RowGradient) -> Tensor:
+    layout = gradient.table_layout
+    pending = Layout(layout.mesh, (), [(axis, "sum") for axis in layout.split_axes])
+    return SquaredNorm.record(gradient.operands, Spec((), gradient.dtype), pending, gradient.wires, gradient.shape[1])
+
+
+@stepped.register
+def _step_rows(gradient: RowGradient, formula: Formula, tables: Sequence[Tensor], *scalars: Tensor) -> Any:
+    """The rows that the gradient lacks stay as they are."""
+    layout, everywhere = gradient.table_layout, Layout(gradient.table_layout.mesh)
+    operands = [*((table, layout) for table in tables), *((each, everywhere) for each in scalars), *gradient.operands]
     specs = [table.value.spec for table in tables]
-    return StepRows.record(operands, specs, layout, gradient._wires, gradient.shape[1], formula, len(tables))
+    return StepRows.record(operands, specs, layout, gradient.wires, gradient.shape[1], formula, len(tables))

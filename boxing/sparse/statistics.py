@@ -81,8 +81,8 @@ class MergeMoments(Local):
         origin = np.nan_to_num(moments[counts.argmax(), 0, : out.shape[1]], posinf=0, neginf=0)
         counts, means = counts[counts > 0, None], means - origin
         shift = (counts * means).sum(0) / total
-        spread = squares.sum(0) + (counts * (means - shift) ** 2).sum(0)
-        out[0], out[1] = origin + shift, np.sqrt(spread / max(total - self.ddof, 0))
+        total_squares = squares.sum(0) + (counts * (means - shift) ** 2).sum(0)
+        out[0], out[1] = origin + shift, np.sqrt(total_squares / max(total - self.ddof, 0))
 
     def gradient(self, grad: Tensor, result: Tensor, moments: Tensor, x: Tensor) -> Sequence[Any]:
         slope: Any = np.where(result[1] > 0, grad[1], 0) / np.where(result[1] > 0, result[1], 1)
@@ -101,10 +101,8 @@ def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
         raise ArgumentError(f"ddof is {ddof!r}. Give a number: 0 for a population, or 1 for a sample.")
     dtype, (length, width) = x.dtype if is_inexact(x.dtype) else _WIDE, x.shape
     if isinstance(x, CSR):
-        rows, whole = x._rows, Layout(x.layout.mesh)
-        moments = SparseColumnMoments.record(
-            [x._operand], Spec((rows.shards, 2, width + 1), _WIDE), rows.by_shard, rows
-        )
+        rows, whole = x.rows, Layout(x.layout.mesh)
+        moments = SparseColumnMoments.record([x.operand], Spec((rows.shards, 2, width + 1), _WIDE), rows.by_shard, rows)
         moments = moved(moments, whole, "mean_stddev")
         moments.tape.check(moments[:, :, -1], Overflow(rows), whole)
         both = MergeMoments.record([(moments, whole)], Spec((2, width), dtype), whole, rows.cuts, float(ddof))

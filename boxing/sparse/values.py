@@ -11,7 +11,6 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError
 from boxing.ir import Array, DType, Shape
-from boxing.layouts import Layout
 from boxing.sparse.extra import import_extra
 
 
@@ -23,20 +22,7 @@ class Bags:
         self.values: Array = _vector(values, "values")
         if self.lengths.size and self.lengths.dtype.kind not in "iu":
             raise DTypeError(f"the bags' lengths are {self.lengths.dtype}. Give integers.")
-        self._offsets()
-
-    def _offsets(self) -> Array:
-        """Where each bag starts, and where the last one stops."""
-        offsets = np.zeros(len(self.lengths) + 1, np.int64)
-        np.cumsum(self.lengths, dtype=np.int64, out=offsets[1:])
-        if self.lengths.size and not 0 <= self.lengths.min() <= self.lengths.max() <= len(self.values):
-            raise ShapeError(f"a bag's length is negative, or more than all {len(self.values)} values. Mend lengths.")
-        if offsets[-1] != len(self.values):
-            raise ShapeError(
-                f"the bags' lengths add up to {offsets[-1]}, but there are {len(self.values)} values. "
-                "Give Bags(lengths, values) each bag's length, not its offset."
-            )
-        return offsets
+        _offsets(self)
 
     @property
     def shape(self) -> Shape:
@@ -49,6 +35,20 @@ class Bags:
 
     def __repr__(self) -> str:
         return f"Bags({len(self.lengths)} bags of {len(self.values)} {self.dtype} values)"
+
+
+def _offsets(bags: Bags) -> Array:
+    """Where each bag starts, and where the last one stops."""
+    offsets = np.zeros(len(bags.lengths) + 1, np.int64)
+    np.cumsum(bags.lengths, dtype=np.int64, out=offsets[1:])
+    if bags.lengths.size and not 0 <= bags.lengths.min() <= bags.lengths.max() <= len(bags.values):
+        raise ShapeError(f"a bag's length is negative, or more than all {len(bags.values)} values. Mend lengths.")
+    if offsets[-1] != len(bags.values):
+        raise ShapeError(
+            f"the bags' lengths add up to {offsets[-1]}, but there are {len(bags.values)} values. "
+            "Give Bags(lengths, values) each bag's length, not its offset."
+        )
+    return offsets
 
 
 def flat_numbers(value: Any) -> Array | None:
@@ -65,20 +65,16 @@ def _vector(value: Any, what: str) -> Array:
     return array
 
 
-class RaggedShards(dict[int, Any]):
-    """What `bx.from_local` and `bx.from_shards` make of sparse matrices and bags: the shards by rank."""
-
-    def __init__(self, shards: Mapping[int, Any], layout: Layout, shape: Shape) -> None:
-        super().__init__(shards)
-        self.layout, self.shape = layout, shape
-
-
 def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
 def is_ragged(value: Any) -> bool:
     return isinstance(value, Bags) or is_sparse(value)
+
+
+def stored_count(value: Any) -> int:
+    return int(value.values.size if isinstance(value, Bags) else value.nnz)
 
 
 def stand_in(value: Any) -> Any:
@@ -105,7 +101,7 @@ class GivenBags:
 
     @cached_property
     def _offsets(self) -> Array:
-        return self._bags._offsets()
+        return _offsets(self._bags)
 
     def block(self, start: int, stop: int) -> Block:
         offsets = self._offsets[start : stop + 1]

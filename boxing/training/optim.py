@@ -16,8 +16,8 @@ from boxing.ir import Value
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import Input, To, Variable
 from boxing.layouts import Layout, Mesh
+from boxing.ops.gradients import can_reshard, squared_norm, stepped
 from boxing.recording import Tape, Tensor
-from boxing.sparse.row_gradients import RowGradient, stepped
 from boxing.training.sharding import as_early_as_possible, pin, scattered, scattered_variable
 
 __all__ = ["SGD", "AdamW"]
@@ -26,7 +26,7 @@ _USAGE = "an optimiser takes the graph and two lists. Write opt.step(g, weights,
 
 State = Callable[[str], Tensor]
 """Declares a variable of a weight's shape, which starts at zero."""
-Rule = Callable[[Tensor, Tensor, float, State], Tensor]
+Update = Callable[[Tensor, Tensor, float, State], Tensor]
 """The new weight, from the weight, its gradient, its decay and its state."""
 
 
@@ -87,21 +87,21 @@ class _Optimizer:
         with as_early_as_possible(_tape_of(graph)):
             prepared = self._prepared(graph, weights, gradients)
             reduced = self._reduced(graph, prepared)
-        norm: Any = np.sqrt(_total([_squared_norm(gradient) for gradient in reduced]))
+        norm: Any = np.sqrt(_total([squared_norm(gradient) for gradient in reduced]))
         if self.clip_norm is not None:
             scale = np.minimum(self.clip_norm / (norm + 1e-6), 1)
             reduced = [gradient * scale.astype(gradient.dtype) for gradient in reduced]
         done = self._counter(graph, "step", prepared)
-        rule = self._rule(graph, self._rate(graph, done), graph.assign(done, done + 1))
+        update = self._updater(graph, self._rate(graph, done), graph.assign(done, done + 1))
         for weight, gradient in zip(prepared, reduced):
             decay = self.weight_decay(weight.name) if callable(self.weight_decay) else self.weight_decay
             _check_range(f'the weight_decay of "{weight.name}"', decay)
             old = weight.variable.astype(gradient.dtype)
-            new = rule(old, gradient, float(decay), self._state(graph, weight, weight.updated_in))
+            new = update(old, gradient, float(decay), self._state(graph, weight, weight.updated_in))
             graph.assign(weight.variable, pin(new.astype(weight.variable.dtype), weight.updated_in))
         return norm  # type: ignore[no-any-return]
 
-    def _rule(self, graph: Graph, rate: Tensor, step: Tensor) -> Rule:
+    def _updater(self, graph: Graph, rate: Tensor, step: Tensor) -> Update:
         """`rate` is a float64 scalar, and `step` counts from 1."""
         raise NotImplementedError
 
@@ -132,7 +132,7 @@ class _Optimizer:
                 f'the weight "{name}" is {shape}, but its gradient is {gradient.shape}. Check their order.'
             )
         stored = variable.op.layout.fit(shape).without_partial()
-        if isinstance(gradient, RowGradient):
+        if not can_reshard(gradient):
             return _Weight(name, variable, gradient, None, stored)
         axes = self._axes(stored.mesh, inputs)
         updated_in = scattered(stored, shape, axes) if self.zero else stored
@@ -204,7 +204,7 @@ class SGD(_Optimizer):
         if self.nesterov and not self.momentum:
             raise ArgumentError("nesterov=True needs momentum. Give one, such as momentum=0.9.")
 
-    def _rule(self, graph: Graph, rate: Tensor, step: Tensor) -> Rule:
+    def _updater(self, graph: Graph, rate: Tensor, step: Tensor) -> Update:
         momentum, nesterov = float(self.momentum), self.nesterov
 
         def update(weight: Tensor, gradient: Tensor, decay: float, state: State) -> Tensor:
@@ -218,7 +218,7 @@ class SGD(_Optimizer):
                 return [weight - size * gradient, *velocity]
 
             held, size = [state("momentum")] if momentum else [], rate.astype(weight.dtype)
-            new, *velocity = stepped(sgd, gradient, [weight, *held], size)
+            new, *velocity = stepped(gradient, sgd, [weight, *held], size)
             for variable, value in zip(held, velocity):
                 graph.assign(variable, value)
             return new
@@ -242,7 +242,7 @@ class AdamW(_Optimizer):
             _check_range("a beta", beta, below=1)
         _check_range("eps", self.eps)
 
-    def _rule(self, graph: Graph, rate: Tensor, step: Tensor) -> Rule:
+    def _updater(self, graph: Graph, rate: Tensor, step: Tensor) -> Update:
         first, second = map(float, self.betas)
         # Both bias corrections go into scalars, which saves two operations on every element.
         correction: Any = np.sqrt(1 - second**step)
@@ -259,7 +259,7 @@ class AdamW(_Optimizer):
                 return [(kept * weight if decay else weight) - size * (m / (eps + np.sqrt(v))), m, v]
 
             held = [state("m"), state("v")]
-            new, *moments = stepped(adamw, gradient, [weight, *held], *scalars[key])
+            new, *moments = stepped(gradient, adamw, [weight, *held], *scalars[key])
             for variable, value in zip(held, moments):
                 graph.assign(variable, value)
             return new
@@ -291,13 +291,6 @@ def _variables_behind(graph: Graph, weights: Iterable[Tensor]) -> list[Tensor]:
             raise GraphError(f'the weight "{variable.value.label}" is listed twice. List a tied weight once.')
         variables[variable] = None
     return list(variables)
-
-
-def _squared_norm(tensor: Any) -> Any:
-    if isinstance(tensor, RowGradient):
-        return tensor._squared_norm()
-    # Row by row: no temporary, and none of the rounding of one long float32 dot product.
-    return np.vecdot(tensor, tensor).sum() if tensor.ndim > 1 else (tensor * tensor).sum()
 
 
 def _total(scalars: list[Any]) -> Any:

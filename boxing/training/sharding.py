@@ -12,15 +12,15 @@ from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.ir.structure import To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
+from boxing.ops.gradients import can_reshard
 from boxing.recording import Tape, Tensor, apply
-from boxing.sparse.row_gradients import RowGradient
 
 _NEARLY_EVEN = 1.02
 """An outer dim has contiguous shards, which is worth this much imbalance."""
 
 
 def pin(tensor: Tensor, layout: Layout, asker: str = "the optimiser") -> Tensor:
-    return tensor if isinstance(tensor, RowGradient) else apply(To(layout, pinned=True, asker=asker), tensor)
+    return apply(To(layout, pinned=True, asker=asker), tensor) if can_reshard(tensor) else tensor
 
 
 def scattered(layout: Layout, shape: Shape, axes: tuple[int, ...]) -> Layout:

@@ -1,10 +1,10 @@
-"""Ops that expand into stages, with real messages between them."""
+"""Composites, with real messages between their steps."""
 
 import numpy as np
 import pytest
 
 import boxing as bx
-from tests.ops import checker
+from tests.ops import checker, test_composite
 from tests.shared_job import on_ranks
 
 
@@ -26,6 +26,8 @@ def check_staged():
                 results = run(a0=whole)
                 for number, array in enumerate(expected):
                     checker.assert_same(results[str(number)].numpy(), array, f"{dtype} result {number}")
+    for transport in ("shared", "mpi"):
+        test_composite.check_run_time_lengths(mesh, transport)
 
 
 @pytest.mark.parametrize("ranks", [3, 6])

@@ -112,9 +112,22 @@ def test_shards_give_what_the_whole_matrix_gives(transport):
             check(exe, bx.from_shards(shards, rows, (7, 4)), DENSE)
     if transport != "simulate":
         x = bx.from_local(sp.csr_array(DENSE[: 7 * (bx.rank() == 1)]), rows)
-        assert x.shape == (7, 4)
+        assert isinstance(x, bx.Array) and x.shape == (7, 4) and x.local is x[bx.rank()]
         with everything(x.layout).load(transport=transport) as exe:
             check(exe, x, DENSE)
+
+
+def test_sparse_shards_make_an_array_that_maps_ranks_to_them():
+    rows = bx.Mesh(x=3).layout(S(0))
+    shards = {rank: sp.csr_array(DENSE[rows.slices((7, 4), rank)]) for rank in range(3)}
+    x = bx.from_shards(shards, rows, (7, 4))
+    assert isinstance(x, bx.Array) and (x.shape, x.dtype, x.layout) == ((7, 4), DENSE.dtype, rows)
+    assert list(x) == [0, 1, 2] and 3 not in x and x[1] is dict(x)[1] is shards[1] and "[7, 4]" in str(x)
+    with everything(rows).load(transport="simulate") as exe:
+        check(exe, x, DENSE)
+    for dense_use in bx.Array.numpy, np.asarray:
+        with pytest.raises(bx.BoxingError, match="no dense value"):
+            dense_use(x)
 
 
 def test_every_scipy_format_is_read_and_left_unchanged():

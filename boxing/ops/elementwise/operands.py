@@ -83,8 +83,8 @@ def blocks(out: Array, operands: Sequence[Array]) -> Iterator[tuple[Array, Seque
         inner *= out.shape[dim]
         dim -= 1
     step = BLOCK_ELEMENTS // inner
-    spread = [np.broadcast_to(operand, out.shape) if operand.ndim else operand for operand in operands]
+    broadcast = [np.broadcast_to(operand, out.shape) if operand.ndim else operand for operand in operands]
     for outer in itertools.product(*map(range, out.shape[:dim])):
         for start in range(0, out.shape[dim], step):
             index: Any = (*outer, slice(start, start + step))
-            yield out[index], [operand[index] if operand.ndim else operand for operand in spread]
+            yield out[index], [operand[index] if operand.ndim else operand for operand in broadcast]

@@ -137,8 +137,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = np.sqrt(covariance.diagonal().real)
-    scaled = covariance / spread[:, None] / spread
+    deviations = np.sqrt(covariance.diagonal().real)
+    scaled = covariance / deviations[:, None] / deviations
     return scaled if scaled.dtype.kind == "c" else scaled.clip(-1, 1)
 
 

@@ -122,8 +122,8 @@ class BroadcastTo(Op):
 
     def gradient(self, grad: Any, result: Tensor, arg: Tensor) -> Sequence[Tensor]:
         kept = broadcast_labels(arg.shape, self.shape)
-        spread = tuple(dim for dim in range(len(self.shape)) if dim not in kept)
-        return [grad.sum(axis=spread).reshape(arg.shape)]
+        repeated = tuple(dim for dim in range(len(self.shape)) if dim not in kept)
+        return [grad.sum(axis=repeated).reshape(arg.shape)]
 
     @classmethod
     def examples(cls) -> Iterable[Example]:
