@@ -150,7 +150,8 @@ def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, 
         logs, picked = np.where(counted, logs, 0), np.where(counted, picked, 0)
     if reduction == "none":
         return _restored(logs - picked, logits)
-    # Summed apart, the picks need not travel. No log is negative and no pick positive, so nothing cancels.
+    # Summing the labels' logits separately keeps them on their ranks. The two sums have opposite signs,
+    # so subtracting them loses no digits.
     total = logs.sum() - picked.sum()
     if reduction == "mean":
         total = total / (labels.size if counted is None else counted.sum(dtype=total.dtype))

@@ -305,8 +305,9 @@ class Layout:
             for depth, axis in enumerate(axes):
                 words[axis] = f"S{dim}" + ("" if list(axes) == sorted(axes) else f".{depth}")
             if pieces:
-                sizes = [str(size) for size in box_shape(pieces[:8])] + ["..."] * (len(pieces) > 8)
-                words[axes[-1]] += f"[{','.join(sizes)}]" + "r" * (list(pieces) != sorted(pieces))
+                sizes = [str(size) for size in box_shape(pieces[:8])] + (["..."] if len(pieces) > 8 else [])
+                order = "" if list(pieces) == sorted(pieces) else "r"
+                words[axes[-1]] += f"[{','.join(sizes)}]{order}"
         return f"({', '.join(words)})"
 
     def __repr__(self) -> str:

@@ -102,6 +102,7 @@ class _Decomposition:
             step = self._producer[value]
             self._emit(step, strategy_for_constant(step, layout))
         if layout not in placed:
-            source, placed[layout] = next(iter(placed.values())), value.at(layout)
+            source = next(iter(placed.values()))
+            placed[layout] = source.at(layout)
             self._nodes.append(Node(Boxing(self._cause), (source,), (placed[layout],), self._cause.sources[0]))
         return placed[layout]

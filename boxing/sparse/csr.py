@@ -45,7 +45,7 @@ class SparseTransposedMatmul(OnRows):
 
 
 class CapacityNeeded(OnRows):
-    """Each shard's excess in its own row, in two digits that float32 holds exactly, as an addend of zeros elsewhere."""
+    """Reports overflows as a pending sum: each shard writes its own row, as two digits that float32 holds exactly."""
 
     def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
         out.fill(0)

@@ -52,17 +52,17 @@ class Grid:
 
     @property
     def by_sender(self) -> Layout:
-        """For a row about each sender that a rank hears from."""
+        """The layout of a tensor with a row for each sender."""
         return stacked(self.table.mesh, self._apart)
 
     @property
     def columns(self) -> Layout:
-        """For a whole batch of the columns that a rank has."""
+        """The layout of the whole batch, split by columns as the table is."""
         return Layout(self.table.mesh, [split for split in self.table.splits if split.dim == 1])
 
     @property
     def pooled(self) -> Layout:
-        """Of the sums that each rank forms from its own rows."""
+        """The layout of the sums that each rank forms from its own rows of the table."""
         mesh, apart = self.table.mesh, self._apart
         pieces = tuple(pairwise(self.bags.cuts[:: self.bags.shards // mesh.count(apart)]))
         batch = (DimSplit(0, apart, pieces),) if apart else ()

@@ -106,7 +106,7 @@ class _OfTerms(Local):
 
 
 class RowUpdate(_OfTerms):
-    """Its results are its first arguments, changed only in the rows of those terms whose scale is not 0."""
+    """Updates its first arguments, in the rows that the terms touch. A term whose scale is 0 is skipped."""
 
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
@@ -174,7 +174,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 class RowGradient(Tensor):
-    """Sums and scalar multiples of these are again such. Added to a table, one changes only the rows that it has.
+    """A gradient stored by rows. Sums and scalar multiples stay so, and adding one to a table touches only its rows.
 
     Any other op reads it as a dense tensor, which a graph may output but not use to update a variable.
     """

@@ -30,7 +30,7 @@ _BLOCK = 1 << 15
 
 
 def _store(count: int, centres: Array, distances: Array, squares: Array, out: Array) -> None:
-    """From sums about rounded means: the means and the squared distances, with that rounding taken out."""
+    """Store the means and the sums of squared deviations, corrected for the rounding error in `centres`."""
     shift = np.where(np.isfinite(centres), distances / max(count, 1), 0)
     out[0], out[1] = centres + shift, np.maximum(squares - shift * distances, 0)
 
@@ -50,7 +50,7 @@ class ColumnMoments(Local):
 
 
 class SparseColumnMoments(OnRows):
-    """With one more column, for the digits of the capacity that the shard needs."""
+    """A sparse shard's moments. One more column reports the capacity that the shard needs, if it overflowed."""
 
     @np.errstate(invalid="ignore")
     def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
@@ -77,7 +77,7 @@ class MergeMoments(Local):
     def kernel(self, shard: Shard, moments: Array, *_: Array, out: Array) -> None:
         counts, total = np.diff(self.cuts), np.float64(self.cuts[-1])
         means, squares = moments[counts > 0, :, : out.shape[1]].transpose(1, 0, 2)
-        # About one shard's mean, equal means merge to just that value.
+        # Means are taken relative to one shard's, so that equal means merge with no rounding.
         origin = np.nan_to_num(moments[counts.argmax(), 0, : out.shape[1]], posinf=0, neginf=0)
         counts, means = counts[counts > 0, None], means - origin
         shift = (counts * means).sum(0) / total

@@ -60,7 +60,7 @@ class AccuracyReport:
     def __str__(self) -> str:
         worst = sorted(self.errors, key=lambda name: (name not in self.strayed, -self.errors[name]))
         lines = [f"{len(self.strayed)} of {len(worst)} results stray from the unsharded graph."]
-        lines += [f"  {self.errors[n]:8.2e}  {n}{'  (strays)' * (n in self.strayed)}" for n in worst[:_SHOWN]]
+        lines += [f"  {self.errors[n]:8.2e}  {n}{'  (strays)' if n in self.strayed else ''}" for n in worst[:_SHOWN]]
         lines += [f"  and {len(worst) - _SHOWN} more"] * (len(worst) > _SHOWN)
         if self.first_stray:
             op, source, error = self.first_stray
@@ -95,7 +95,7 @@ def check_accuracy(
 
 
 def _changes(options: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each single thing that could be done otherwise."""
+    """The single changes of a pass or an option that are tried as causes."""
     parsed = checked_options(options)
     yield from ((name, {"disable": (*parsed.disable, name)}) for name in SWITCHES if parsed.runs(name))
     yield from ((name, {name: not getattr(parsed, name)}) for name in ("reduce_avg", "reproducible"))
@@ -211,7 +211,7 @@ def _origins(compiled: Program, recorded: Program) -> dict[Value, Value]:
             if place:
                 origins[value] = recorded[int(place[0])].results[int(place[1])]
             elif written and not isinstance(written.op, To) and position < len(written.results):
-                # An op that became several steps loses its label. Its result is the last that they make.
+                # A composite's steps have labels of their own, and the last one makes its result.
                 last_of_steps[written.results[position]] = value
     labelled = set(origins.values())
     origins |= {value: origin for origin, value in last_of_steps.items() if origin not in labelled}

@@ -161,7 +161,9 @@ def _publish(draft: Path, target: Path) -> None:
 def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container[str]) -> dict[str, Array]:
     tensors, matching = open_tensors(source), {}
     if missing := [name for name in ports if name not in tensors]:
-        listed = ", ".join(f'"{name}"' for name in missing[:4]) + f" and {len(missing) - 4} more" * (len(missing) > 4)
+        listed = ", ".join(f'"{name}"' for name in missing[:4])
+        if len(missing) > 4:
+            listed += f" and {len(missing) - 4} more"
         raise UnknownNameError(f"{source} has no tensor named {listed}. To load only some variables, pass names=.")
     for name, port in ports.items():
         tensor, (shape, dtype) = tensors[name], port.form[:2]
@@ -197,7 +199,7 @@ def _overflows(part: Array, dtype: DType) -> bool:
 
 
 def _require_same_file(team: Team, tensors: dict[str, Array]) -> None:
-    """One host's copy may be stale. The ends of every tensor show that, and no rank has to read the rest."""
+    """Check that all ranks read the same file, by comparing the ends of each tensor. A host's copy may be stale."""
     digest = hashlib.sha256(repr(list(tensors)).encode())
     for flat in map(np.ravel, tensors.values()):
         digest.update(flat[:_SAMPLED].tobytes() + flat[-_SAMPLED:].tobytes())

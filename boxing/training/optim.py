@@ -294,7 +294,7 @@ def _variables_behind(graph: Graph, weights: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _total(scalars: list[Any]) -> Any:
-    """Those that lie alike are added first, so that each group needs one reduction."""
+    """Add up scalars. Those with one layout are added first, so that each group needs one reduction."""
     groups: dict[Layout | None, Any] = {}
     for scalar in scalars:
         layout = scalar.layout

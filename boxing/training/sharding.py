@@ -16,7 +16,7 @@ from boxing.ops.gradients import can_reshard
 from boxing.recording import Tape, Tensor, apply
 
 _NEARLY_EVEN = 1.02
-"""An outer dim has contiguous shards, which is worth this much imbalance."""
+"""An outer dim is preferred, for its contiguous shards, if its largest is within this factor of the best."""
 
 
 def pin(tensor: Tensor, layout: Layout, asker: str = "the optimiser") -> Tensor:

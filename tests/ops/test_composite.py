@@ -102,7 +102,8 @@ def test_result_stays_where_the_last_step_leaves_it():
 
 
 def test_boxings_of_two_composites_share_a_collective():
-    assert kinds(compiled(lambda x: (x.cumsum(0), (x * x).cumsum(0)), X, LINE.layout(S(0)))) == ["all_gather"]
+    g = checker.record(lambda x, y: (x.cumsum(0), y.cumsum(0)), [X, X], [LINE.layout(S(0))] * 2)
+    assert kinds(bx.compile(g)) == ["all_gather"]
 
 
 def test_step_that_nothing_reads_sends_nothing():

@@ -83,7 +83,7 @@ class Where(Op):
         return Spec(broadcast_shape("where", [arg.shape for arg in args]), merged(self.scalars, args[1:])[0].dtype)
 
     def rule(self, *args: Spec) -> Rule:
-        # Every rank would hold the scalar, so the reduction must give it back from copies of it.
+        # Every rank writes the scalar, so a reduction may pass only if reducing copies of it gives it back.
         kinds = ("max", "min") if any(scalar and scalar.array != 0 for scalar in self.scalars) else ANY_PENDING
         return broadcast_rule(args, [Linear(tuple(range(1, len(args))), kinds)] if len(args) > 1 else [])
 

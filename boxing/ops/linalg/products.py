@@ -123,7 +123,7 @@ def _loop_dtype(ufunc: np.ufunc, a: Tensor, b: Tensor, asked: Any) -> Any:
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tensor:
     a, b = _tensors(x1, x2)
-    rows, columns = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
+    rows, columns = "m" if a.ndim > 1 else "", "n" if b.ndim > 1 else ""
     dtype = _loop_dtype(np.matmul, a, b, dtype)
     return _stacked("matmul", [a, b], [rows + "k", "k" + columns], rows + columns, dtype)
 

@@ -78,7 +78,7 @@ class Reduce(Composite):
         return None if self.needs_order else self.axes
 
     def describe(self) -> str:
-        return f"{self.name}[axes={self.axes}{', keepdims' * self.keepdims}]"
+        return f"{self.name}[axes={self.axes}{', keepdims' if self.keepdims else ''}]"
 
     def infer(self, x: Spec) -> Spec:
         return Spec(reduced_shape(x.shape, self.axes, self.keepdims), self.dtype)

@@ -102,7 +102,7 @@ def _summarise(rows: Array) -> Array:
         # Powers of two keep the running product near 1, and change none of its digits.
         mantissa = _scaled(rows, -np.diff(exponents, axis=1, prepend=0)).prod(1)
         exponent = exponents[:, -1].clip(-(2**20), 2**20)
-        # Sizes stop mattering at a zero, an infinity or a NaN, and once they have spanned the dtype's whole range.
+        # The product is decided at a zero, an infinity or a NaN, or once it has spanned the dtype's whole range.
         settled = ~np.logical_and.accumulate(ordinary, 1)
         settled[:, 1:] |= (np.maximum.accumulate(sizes, 1) - np.minimum.accumulate(sizes, 1))[:, :-1] > ceiling - floor
         sizes[settled] = 0

@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
     def __str__(self) -> str:
         part = self.local((0, self.length))
-        return f"{part.start}:{'' if part.stop is None else part.stop}" + f":{self.step}" * (self.step != 1)
+        return f"{part.start}:{'' if part.stop is None else part.stop}" + ("" if self.step == 1 else f":{self.step}")
 
 
 Runs = tuple[Run, ...]
@@ -115,7 +115,7 @@ class Pad(Op):
         return Spec(self.shape, arg.dtype)
 
     def rule(self, arg: Spec) -> Rule:
-        # Every rank writes the fill, so a pending reduction passes only if it makes the fill of many fills.
+        # Every rank writes the fill, so a reduction may pass only if reducing copies of it gives it back.
         fill = self.fill.array
         kept = ANY_PENDING if fill == 0 else ("max", "min", "prod") if fill == 1 else ("max", "min")
         return Rule([_labels(self.runs, self.shape)], [range(arg.ndim)], linear=[Linear((0,), kept)])
