@@ -54,7 +54,10 @@ class Arange(Op):
         )
 
 
-def arange(tape: Tape, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(
+    tape: Tape, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, layout: Layout | None = None
+) -> Tensor:
+    step = 1 if step is None else step
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(isinstance(each, int | float | np.integer | np.floating) for each in (start, stop, step)):
         raise DTypeError(
@@ -70,13 +73,41 @@ def arange(tape: Tape, start: Any, stop: Any = None, step: Any = 1, dtype: Any =
     if as_dtype(dtype).kind == "b":
         raise DTypeError("arange can't count in bools. Use a numeric dtype.")
     first, second = (Literal(np.array(each).astype(as_dtype(dtype))) for each in (start, start + step))
-    return tape.record(Arange(length, first, second))[0]
+    return placed(tape.record(Arange(length, first, second))[0], layout)
 
 
-def full(tape: Tape, shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def full(tape: Tape, shape: Any, fill_value: Any, dtype: Any = None, *, layout: Layout | None = None) -> Tensor:
     """A broadcast view of the value, which takes no memory."""
     value = tape.tensor(fill_value) if dtype is None else stored_as(tape, fill_value, as_dtype(dtype))
-    return broadcast_to(value, shape)
+    return placed(broadcast_to(value, shape), layout)
+
+
+def zeros(tape: Tape, shape: Any, dtype: Any = float, *, layout: Layout | None = None) -> Tensor:
+    return full(tape, shape, 0.0, dtype, layout=layout)
+
+
+def ones(tape: Tape, shape: Any, dtype: Any = float, *, layout: Layout | None = None) -> Tensor:
+    return full(tape, shape, 1.0, dtype, layout=layout)
+
+
+def eye(
+    tape: Tape, N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, layout: Layout | None = None
+) -> Tensor:
+    rows, columns = as_shape((N, N if M is None else M))
+    column, row = diagonal_numbers(tape, rows, columns, k)
+    return placed((column == row).astype(as_dtype(dtype)), layout)
+
+
+def identity(tape: Tape, n: int, dtype: Any = float, *, layout: Layout | None = None) -> Tensor:
+    return eye(tape, n, dtype=dtype, layout=layout)
+
+
+def tri(
+    tape: Tape, N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, layout: Layout | None = None
+) -> Tensor:
+    rows, columns = as_shape((N, N if M is None else M))
+    column, row = diagonal_numbers(tape, rows, columns, k)
+    return placed((row <= column).astype(as_dtype(dtype)), layout)
 
 
 def diagonal_numbers(tape: Tape, rows: int, columns: int, k: Any) -> tuple[Tensor, Tensor]:
@@ -105,41 +136,50 @@ class Constructors:
 
     def full(self, shape: Any, fill_value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:
         """As `numpy.full`."""
-        return placed(full(self.tape, shape, fill_value, dtype), layout)
+        return full(self.tape, shape, fill_value, dtype, layout=layout)
 
     def zeros(self, shape: Any, dtype: Any = float, layout: Layout | None = None) -> Tensor:
         """As `numpy.zeros`."""
-        return self.full(shape, 0.0, dtype, layout)
+        return zeros(self.tape, shape, dtype, layout=layout)
 
     def ones(self, shape: Any, dtype: Any = float, layout: Layout | None = None) -> Tensor:
         """As `numpy.ones`."""
-        return self.full(shape, 1.0, dtype, layout)
+        return ones(self.tape, shape, dtype, layout=layout)
 
     def arange(
         self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, layout: Layout | None = None
     ) -> Tensor:
         """As `numpy.arange`."""
-        return placed(arange(self.tape, start, stop, step, dtype), layout)
+        return arange(self.tape, start, stop, step, dtype, layout=layout)
 
     def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = float, layout: Layout | None = None) -> Tensor:
         """As `numpy.eye`."""
-        rows, columns = as_shape((N, N if M is None else M))
-        column, row = diagonal_numbers(self.tape, rows, columns, k)
-        return placed((column == row).astype(as_dtype(dtype)), layout)
+        return eye(self.tape, N, M, k, dtype, layout=layout)
 
 
 @implements(np.full_like)
 def full_like(
-    a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    a: Tensor,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
 ) -> Tensor:
     return full(a.tape, a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Tensor:
+def zeros_like(
+    a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Tensor:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like)
-def _ones_like(a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Tensor:
+def _ones_like(
+    a: Tensor, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+) -> Tensor:
     return full_like(a, 1, dtype, shape=shape)

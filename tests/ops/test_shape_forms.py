@@ -243,7 +243,7 @@ def test_constructors_match_numpy():
         (lambda x, i: np.concatenate([x, x.T]), ValueError, "can't be joined"),
         (lambda x, i: np.split(x, 3), ValueError, "array_split"),
         (lambda x, i: np.pad(x, -1), ValueError, "0 or more"),
-        (lambda x, i: np.pad(x, 1, "median"), TypeError, "no lazy mode"),
+        (lambda x, i: np.pad(x, 1, lambda *args: None), TypeError, "no lazy mode"),
         (lambda x, i: np.repeat(x, i, 0), TypeError, "NumPy counts"),
         (lambda x, i: x.at[0].set(np.ones(4)), ValueError, r"selects \(5, 3\)"),
         (lambda x, i: i.at[0].add(0.5), TypeError, "would lose"),

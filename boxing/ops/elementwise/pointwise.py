@@ -60,7 +60,9 @@ class Cast(Op):
 
 
 @implements(np.astype)
-def astype(x: Tensor, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Tensor:
+def astype(
+    x: Tensor, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True, device: Any = None
+) -> Tensor:
     dtype = as_dtype(dtype)
     if not np.can_cast(x.dtype, dtype, casting):
         raise DTypeError(f'{x.dtype} can\'t become {dtype} with casting="{casting}". Leave casting out.')

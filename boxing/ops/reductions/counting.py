@@ -1,14 +1,14 @@
-"""bincount and histogram with fixed bins, of which each rank counts its own shard, and the check on class numbers."""
+"""bincount, for which each rank counts its own shard, and the check on class numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
-from boxing.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UnsupportedError, user_line
+from boxing.errors import ArgumentError, BoundsError, DTypeError, ShapeError, user_line
 from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec
 from boxing.ops.arguments import as_integer
 from boxing.ops.elementwise.operands import broadcast_rule
@@ -81,40 +81,3 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
         raise DTypeError(f"bincount sums its weights as float64, which can't hold {given[0].dtype}. Convert them.")
     remedy = "A lazy bincount's length is fixed at minlength, so raise that, or clip the values."
     return apply(Bincount(length), apply(CheckedClasses(length, "a value given to bincount", remedy), x), *given)
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> tuple[Tensor, Any]:
-    tape = tape_of([a, bins, weights])
-    x: Any = tape.tensor(a)
-    given = [] if weights is None else [tape.tensor(weights)]
-    if any(each.shape != x.shape or not np.can_cast(each.dtype, float) for each in given):
-        raise ShapeError(f"the weights are {given[0]!r}. Give real numbers in the shape {x.shape}.")
-    ends = range if np.iterable(range) else ()
-    if any(isinstance(each, Tensor | str) for each in (bins, *ends)) or (range is None and np.ndim(bins) == 0):
-        raise UnsupportedError(
-            "a lazy histogram's bins can't depend on the data. Give numbers as range=, or a NumPy array of edges."
-        )
-    try:
-        edges = np.histogram_bin_edges(np.empty(0, x.dtype), bins, range)
-    except (TypeError, ValueError) as refusal:
-        raise ArgumentError(f"histogram can't make its bins: {refusal}. Change bins= or range=.") from None
-    # Values outside the edges go to one more bin at each end.
-    places = np.where(x == edges[-1], len(edges) - 1, np.searchsorted(edges, x, "right"))
-    counts = apply(Bincount(len(edges) + 1), places, *given)[1:-1].astype(given[0].dtype if given else np.intp)
-    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
-
-
-@implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    if isinstance(bins, Tensor):
-        raise UnsupportedError("digitize can't tell which way lazy bins run. Use np.searchsorted(bins, x).")
-    edges = np.asarray(bins)
-    side: Literal["left", "right"] = "left" if right else "right"
-    if edges.ndim == 1 and (edges[1:] >= edges[:-1]).all():
-        return np.searchsorted(edges, x, side)
-    if edges.ndim == 1 and (edges[1:] <= edges[:-1]).all():
-        return len(edges) - np.searchsorted(edges[::-1], x, side)
-    raise ArgumentError("the bins of digitize neither rise nor fall throughout. Give a sorted vector.")

@@ -178,10 +178,10 @@ class Searchsorted(Op):
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Tensor:
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
     if np.ndim(a) != 1 or side not in ("left", "right"):
         raise ArgumentError(f'searchsorted got {np.shape(a)} and side={side!r}. Give a vector, and "left" or "right".')
-    return apply(Searchsorted(side), a, v)
+    return apply(Searchsorted(side), a if sorter is None else np.take(a, sorter), v)
 
 
 def _ranking(rows: Array, largest: bool) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from boxing.errors import ArgumentError, ShapeError, UnsupportedError
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ops.arguments import normalize_axes
+from boxing.ops.elementwise.checks import required
 from boxing.ops.reductions.reduce import axes_of, count_of, mean, mean_dtype, reduce, refuse_out
 from boxing.recording import Tensor, implements, tape_of
 
@@ -107,9 +108,10 @@ def nanmin(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
     if weights is None:
-        return mean(a, axis, keepdims=keepdims)
+        result = mean(a, axis, keepdims=keepdims)
+        return (result, np.full_like(result, a.size / max(result.size, 1))) if returned else result
     x, w = map(tape_of([a, weights]).tensor, (a, weights))
     axes = normalize_axes(axis, x.ndim)
     if w.shape != x.shape:
@@ -118,23 +120,49 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
         w = w.transpose(np.argsort(axes)).reshape([n if dim in axes else 1 for dim, n in enumerate(x.shape)])
     final = np.result_type(mean_dtype(x, None), w.dtype)
     w = w.astype(accumulator(final))
-    return ((x * w).sum(axes, keepdims=keepdims) / w.sum(axes, keepdims=keepdims)).astype(final)
+    total = w.sum(axes, keepdims=keepdims)
+    result = ((x * w).sum(axes, keepdims=keepdims) / total).astype(final)
+    return (result, np.broadcast_to(total.astype(final), result.shape).copy()) if returned else result
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
-    parts = [tape_of([m, y]).tensor(each) for each in (m, y) if each is not None]
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    tape = tape_of([m, y, fweights, aweights])
+    parts = [tape.tensor(each) for each in (m, y) if each is not None]
     if any(part.ndim not in (1, 2) for part in parts):
         raise ShapeError(f"cov takes vectors or matrices, not {[part.shape for part in parts]}. Reshape them.")
     rows: Any = np.vstack([part if rowvar else part.T for part in parts])
-    centred = rows - rows.mean(1, np.result_type(rows.dtype, float), keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (centred @ (centred.conj() if rows.dtype.kind == "c" else centred).T / max(freedom, 0)).squeeze()
+    rows = rows.astype(np.result_type(rows.dtype, float) if dtype is None else dtype)
+    lost = int(not bias) if ddof is None else ddof
+    given = [tape.tensor(each).astype(float) for each in (fweights, aweights) if each is not None]
+    if any(each.shape != rows.shape[1:] for each in given):
+        raise ShapeError(f"cov has {rows.shape[1]} observations. Give a vector of that many weights.")
+    if given:
+        weights: Any = given[0] if len(given) == 1 else given[0] * given[1]
+        weights = required(weights, weights >= 0, "a weight given to cov is negative or NaN. Give 0 or more.")
+        centre, total = average(rows, 1, weights, returned=True, keepdims=True)
+        centred, total = (rows - centre).astype(rows.dtype), total[0, 0].real
+        freedom = np.maximum(total - lost * (1 if aweights is None else (weights * given[-1]).sum() / total), 0)
+        weighted = centred * weights
+    else:
+        centred = weighted = rows - rows.mean(1, keepdims=True)
+        freedom = max(rows.shape[1] - lost, 0)
+    return (centred @ (weighted.conj() if rows.dtype.kind == "c" else weighted).T / freedom).squeeze()
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    covariance = cov(x, y, rowvar)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(covariance.diagonal().real)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from boxing.errors import ShapeError
 from boxing.ops.arguments import as_integer, normalize_axes
 from boxing.ops.creation import arange, diagonal_numbers
 from boxing.ops.indexing.getitem import getitem
-from boxing.ops.shape.joining import pad
+from boxing.ops.shape.padding import pad
 from boxing.ops.shape.reshaping import expand_dims
 from boxing.ops.shape.views import moveaxis
 from boxing.recording import Tensor, implements
@@ -58,3 +59,32 @@ def _diag(v: Tensor, k: int = 0) -> Any:
     k = as_integer(k, "the diagonal")
     by_row = pad(v, (max(-k, 0), max(k, 0)))
     return _kept(expand_dims(by_row, 1), np.equal, k, len(by_row), len(by_row))
+
+
+@implements(np.diagflat)
+def _diagflat(v: Tensor, k: int = 0) -> Any:
+    return _diag(v.ravel(), k)
+
+
+@implements(np.linalg.diagonal)
+def _last_diagonal(x: Tensor, *, offset: int = 0) -> Tensor:
+    return diagonal(x, offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def _last_trace(x: Tensor, *, offset: int = 0, dtype: Any = None) -> Tensor:
+    return diagonal(x, offset, -2, -1).sum(-1, dtype)
+
+
+def _register_of_shape(function: Callable[..., Any]) -> None:
+    @implements(function)
+    def lazy(arr: Tensor, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(np.broadcast_to(0, arr.shape), *args, **kwargs)
+        except ValueError as refusal:
+            raise ShapeError(f"np.{function.__name__} can't take the shape {arr.shape}: {refusal}.") from None
+
+
+_register_of_shape(np.diag_indices_from)
+_register_of_shape(np.tril_indices_from)
+_register_of_shape(np.triu_indices_from)

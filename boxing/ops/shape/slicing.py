@@ -193,6 +193,7 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
 implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1)))
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
 
 
 @implements(np.unstack)

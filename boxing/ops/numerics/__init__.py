@@ -1,0 +1,1 @@
+"""Interpolation, calculus and polynomials on sampled values."""
