@@ -76,8 +76,8 @@ def _sliding_dot(signal: Tensor, taps: Tensor, mode: str) -> Tensor:
     total: Any = None
     for shift in range(width):
         term: Any = padded[shift : shift + count] * taps[shift]
-        if shift != before and mode != "valid":
-            inside = places >= before - shift if shift < before else places < before + len(signal) - shift
+        if mode != "valid":
+            inside = (places >= before - shift) & (places < before + len(signal) - shift)
             term = np.where(inside, term, np.zeros((), term.dtype))
         total = term if total is None else total + term
     result: Tensor = total.astype(final)
