@@ -71,7 +71,8 @@ def _edges(x: Tensor, bins: Any, ends: Any, joint: bool) -> Any:
     count = as_integer(bins, "the number of bins")
     if ends is None and x.size:
         ends = x.min(), x.max()
-    if count < 1 or not np.iterable(ends) or len(ends) != 2 or not any(isinstance(end, Tensor) for end in ends):
+    lazy = isinstance(ends, Tensor | list | tuple) and len(ends) == 2 and any(isinstance(end, Tensor) for end in ends)
+    if count < 1 or not lazy:
         return _numpy_edges(x.dtype, count, ends, joint)
     op = BinEdges(count, x.dtype, tuple(end if is_weak(end) else None for end in ends), joint)
     return apply(op, *(x.tape.tensor(end).reshape(()) for end in ends if not is_weak(end)))
