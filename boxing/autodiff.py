@@ -11,6 +11,7 @@ from boxing.ir.spec import is_inexact
 from boxing.ops.creation import zeros_like
 from boxing.ops.elementwise.stop_gradient import StopGradient
 from boxing.recording import Tape, Tensor, apply
+from boxing.recording.tensor import detached
 
 
 def stop_gradient(x: Any) -> Any:
@@ -21,8 +22,8 @@ def stop_gradient(x: Any) -> Any:
 def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
     """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype."""
     targets = _checked(loss, tensors)
-    tape = loss.tape
-    backward = _Backward(tape, {target.value for target in targets})
+    tape, versions = loss.tape, [target.binding.anchor for target in targets]
+    backward = _Backward(tape, set(versions))
     backward.grads[loss.value] = tape.tensor(1, loss.dtype)
     outer_source = tape.source_override
     try:
@@ -32,7 +33,7 @@ def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
     finally:
         tape.source_override = outer_source
     found = backward.grads
-    return [found[target.value] if target.value in found else zeros_like(target) for target in targets]
+    return [detached(found[each]) if each in found else zeros_like(t) for each, t in zip(versions, targets)]
 
 
 def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:

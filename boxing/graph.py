@@ -67,7 +67,9 @@ class Graph(Constructors):
         self._claim("input or variable", name)
         if initial is not None:
             self.inits[name] = initial
-        return self.tape.record(Variable(name, spec, layout))[0]
+        (variable,) = self.tape.record(Variable(name, spec, layout))
+        variable.binding.fixed = f"{what} can't be changed in place. Write g.assign(v, v.at[index].set(x))."
+        return variable
 
     def assign(self, variable: Tensor, new: Any) -> Tensor:
         """Set a variable for the next run, and return the new tensor. `variable` stays the old value."""
@@ -82,7 +84,7 @@ class Graph(Constructors):
         tensor = self._conformed(new, op.spec, f'the new value of variable "{op.key}"')
         self._claim("assignment", op.key)
         self.tape.record(Assign(op.key, op.layout), [tensor])
-        return tensor
+        return tensor.copy()
 
     def output(self, name: str, tensor: Any, layout: Layout | None = None) -> None:
         """A result of each run. With no layout, the compiler keeps the cheapest one that has no P."""

@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from boxing.errors import DTypeError, UnsupportedError
-from boxing.recording.aliases import unshared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LAZY_FORMS: dict[object, Callable[..., Any]] = {}
 
-_REMEDIES = {
-    "Tensor.sort": "Write t = np.sort(t).",
-    "Tensor.partition": "Write t = np.partition(t, kth).",
-    "Tensor.fill": "Write t = np.full_like(t, x).",
-    "np.add.at": "Write t = t.at[index].add(x).",
-    **dict.fromkeys(
-        ["numpy.copyto", "numpy.fill_diagonal", "numpy.put", "numpy.put_along_axis", "Tensor.put"],
-        "Write t = t.at[index].set(x).",
-    ),
-    **dict.fromkeys(
-        ["numpy.argwhere", "numpy.flatnonzero", "numpy.nonzero", "numpy.unique", "Tensor.nonzero"],
-        "Its shape depends on the data. Use np.where(mask, x, y), np.bincount, or a result's .numpy().",
-    ),
+OPERATORS: dict[Callable[..., Any], np.ufunc] = {
+    **{operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.truediv: np.true_divide},
+    **{operator.floordiv: np.floor_divide, operator.mod: np.remainder, divmod: np.divmod, operator.pow: np.power},
+    **{operator.and_: np.bitwise_and, operator.or_: np.bitwise_or, operator.xor: np.bitwise_xor},
+    **{operator.lshift: np.left_shift, operator.rshift: np.right_shift, operator.matmul: np.matmul},
+    **{operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater, operator.ge: np.greater_equal},
+    **{operator.eq: np.equal, operator.ne: np.not_equal},
+    **{operator.neg: np.negative, operator.pos: np.positive, operator.abs: np.absolute, operator.invert: np.invert},
 }
+
+_DEPENDS_ON_DATA = "Its shape depends on the data. Use np.where(mask, x, y), np.bincount, or lazy arrays."
+_REMEDIES = {
+    f"numpy.{name}": _DEPENDS_ON_DATA
+    for name in ("argwhere", "flatnonzero", "nonzero", "unique", "unique_values", "unique_counts", "extract")
+}
+
+
+def converted(array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe") -> Any:
+    """`array.astype`, which takes more arguments than the function does."""
+    if isinstance(array, np.ndarray | np.generic):
+        return array.astype(dtype, order, casting)  # type: ignore[call-overload]
+    return LAZY_FORMS[np.astype](array, dtype, order, casting)
 
 
 def implements(*keys: object) -> Callable[[Function], Function]:
@@ -63,7 +71,7 @@ def call_lazy(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     for operand in (*args, *kwargs.values()):
         refuse_lookalike(operand)
     try:
-        result = function(*args, **kwargs)
+        return function(*args, **kwargs)
     except TypeError:
         try:
             inspect.signature(function).bind(*args, **kwargs)
@@ -73,5 +81,3 @@ def call_lazy(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 f"the lazy {name} can't take this call: {mismatch}. It takes only: {taken}."
             ) from None
         raise
-    # Even a call that changes nothing gives another object, so that += on a copy leaves the original alone.
-    return unshared(result) if args and result is args[0] and hasattr(result, "tape") else result

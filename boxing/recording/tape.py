@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import GraphError, user_line
+from boxing.errors import GraphError, short_line, user_line, warn
 from boxing.ir import Array, Literal, Node, Op, Value
 from boxing.ir.op import result_specs
 from boxing.ir.spec import as_dtype, within_limits
 from boxing.ir.structure import Check, Constant, Input, To
 from boxing.ir.written import extend_written
 from boxing.layouts import Layout
-from boxing.recording.aliases import warn_of_lost_write
 from boxing.recording.dispatch import refuse_lookalike
+from boxing.recording.operand import Operand
 from boxing.recording.tensor import Tensor
 
 
@@ -26,6 +26,10 @@ class Tape:
         self.nodes: list[Node] = []
         self.source_override: str | None = None
         """While set, new nodes take this line, as a gradient's take their forward op's."""
+        self.writes = 0
+        """How many writes in place it has seen."""
+        self.has_weak = False
+        """Whether some tensor stands for a Python number."""
         self._written: dict[Value, Layout | None] = {}
         self._written_count = 0
 
@@ -42,9 +46,15 @@ class Tape:
     def tensor(self, value: Any, dtype: Any = None) -> Tensor:
         """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
         if isinstance(value, Tensor):
-            if value._augmented_at and not self.source_override:
-                warn_of_lost_write(value)
+            if value.binding.lost_write and not self.source_override:
+                line, value.binding.lost_write = short_line(value.binding.lost_write), ""
+                warn(
+                    f"this variable still has its value from before the operator such as += at {line}, which only "
+                    "rebound a name. Change a variable with g.assign."
+                )
             return self.owned(value)
+        if isinstance(value, Operand):
+            return self.tensor(self.adopt(value), dtype)
         refuse_lookalike(value)
         try:
             array = np.asarray(value, dtype)
@@ -53,6 +63,26 @@ class Tape:
                 raise
             return np.stack([self.tensor(item, dtype) for item in value])  # type: ignore[return-value]
         return self.record(Constant(Literal(array, as_dtype(array.dtype))))[0]
+
+    def adopted(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The operands, and those in their tuples and lists, with each `bx.Array` replaced by what stands for it."""
+        for operand in operands:
+            if not isinstance(operand, Tensor) and isinstance(operand, Operand | tuple | list):
+                return tuple(map(self._adopted, operands))
+        return operands
+
+    def _adopted(self, operand: Any) -> Any:
+        if type(operand) in (tuple, list):
+            return type(operand)(self.adopted(operand))
+        return self.adopt(operand) if isinstance(operand, Operand) and not isinstance(operand, Tensor) else operand
+
+    def adopt(self, array: Any) -> Any:
+        """What stands for a `bx.Array`. A graph reads it as a constant."""
+        return np.asarray(array)
+
+    def how_to_read(self, tensor: Tensor) -> str:
+        """The remedy for code that needs a tensor's value."""
+        return "To read the value, make it an output with g.output."
 
     def owned(self, value: Tensor) -> Tensor:
         if value.tape is not self:

@@ -1,79 +1,58 @@
-"""The lazy tensor. Its operators and methods lead to the lazy forms of NumPy's functions."""
+"""The lazy tensor of a graph. Its calls lead to the lazy forms of NumPy's functions."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from boxing.errors import GraphError, UnsupportedError
+from boxing.errors import ArgumentError, GraphError, UnsupportedError, user_line
 from boxing.ir import DType, Op, Shape, Value
 from boxing.ir.spec import fitted
 from boxing.ir.structure import To, Variable
 from boxing.layouts import Layout
-from boxing.recording.aliases import VIEW_FUNCTIONS, as_views, is_basic, note_write, unshared
-from boxing.recording.dispatch import call_lazy, no_lazy_form
+from boxing.recording.aliases import Binding, Origin
+from boxing.recording.dispatch import OPERATORS, call_lazy, converted, no_lazy_form
+from boxing.recording.operand import Function, Operand
+from boxing.recording.view_functions import PERMUTING, VIEW_FUNCTIONS, keeps_order, viewed_position
+from boxing.recording.views import View, subscripted
+from boxing.recording.weak import number_type, settled
+from boxing.recording.writes import SET_ITEMS, Write, refuse_numpy_target
 
 if TYPE_CHECKING:
     from boxing.recording.tape import Tape
 
-_Unary = Callable[["Tensor"], "Tensor"]
-_Binary = Callable[["Tensor", Any], "Tensor"]
+
+def name_of(function: Function) -> str:
+    if function is operator.getitem:
+        return "indexing"
+    if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+        return f"np.{ufunc.__name__}" if ufunc is function else f"np.{ufunc.__name__}.{function.__name__}"
+    return f"{function.__module__}.{function.__name__}"
 
 
-def _call(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
-    result = call_lazy(function, name, *args, **kwargs)
-    return as_views(args[0], result) if function in VIEW_FUNCTIONS and args else result
-
-
-def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return _call(function, f"Tensor.{function.__name__}", self, *args, **kwargs)  # type: ignore[no-any-return]
-
-    method.__doc__ = f"As `numpy.{function.__name__}`."
-    return method
-
-
-def _unary(ufunc: np.ufunc) -> _Unary:
-    return lambda self: ufunc(self)
-
-
-def _binary(ufunc: Callable[[Any, Any], Any]) -> _Binary:
-    return lambda self, other: ufunc(self, other)
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, Tensor) and isinstance(exponent, int | float | np.number):
-        return call_lazy("**", "the operator **", base, exponent)
-    return np.power(base, exponent)
-
-
-def _arithmetic(ufunc: Callable[[Any, Any], Any]) -> tuple[_Binary, _Binary, _Binary]:
-    """The plain, reflected and augmented operators."""
-
-    def augmented(self: Tensor, other: Any) -> Tensor:
-        if isinstance(self.op, Variable):
-            raise GraphError(
-                f'an operator such as -= would only rebind the name of variable "{self.op.key}", not change '
-                "it. Write g.assign(v, v - x)."
-            )
-        # As in NumPy, the target keeps its shape and dtype.
-        result: Tensor = call_lazy("augmented", "an augmented assignment", self, ufunc(self, other))
-        # NumPy's scalars don't change in place either.
-        if self.ndim:
-            note_write(self)
-        return result
-
-    return _binary(ufunc), lambda self, other: ufunc(other, self), augmented
+def _lazy_call(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function is converted:
+        return converted(*args)
+    if function is operator.pow and isinstance(args[0], Tensor) and isinstance(args[1], int | float | np.number):
+        return call_lazy("**", "the operator **", *args)
+    function = OPERATORS.get(function, function)
+    if isinstance(function, np.ufunc):
+        if function.signature:
+            return call_lazy(function, name_of(function), *args, **kwargs)
+        return call_lazy(np.ufunc, f"np.{function.__name__}", function, *args, **kwargs)
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return call_lazy(f"ufunc.{function.__name__}", name_of(function), ufunc, *args, **kwargs)
+    return call_lazy(function, name_of(function), *args, **kwargs)
 
 
 def _no_value(what: str, instead: str = "") -> Callable[..., NoReturn]:
     def refuse(self: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
         raise GraphError(
             f"{what} needs a value, but this tensor is lazy and has none until its plan runs. {instead}"
-            "To read the value, make it an output with g.output."
+            + self.tape.how_to_read(self)
         )
 
     return refuse
@@ -83,43 +62,42 @@ class _NoLazyAttribute(UnsupportedError, AttributeError):
     """NumPy's arrays have this attribute, and lazy tensors don't."""
 
 
-class Tensor:
+class Tensor(Operand):
     """A whole tensor that has been recorded but not computed. Use it as a NumPy array."""
 
-    __slots__ = ("_augmented_at", "_base", "_views", "op", "tape", "value")
+    __slots__ = ("binding", "tape", "weak")
 
     def __init__(self, tape: Tape, value: Value, op: Op) -> None:
         self.tape = tape
-        self.value = value
-        self.op = op
-        self._augmented_at = ""
-        """The line of an operator such as += after which NumPy would have changed this tensor."""
-        self._base: Tensor | None = None
-        self._views: list[Tensor] = []
+        self.binding = Binding(value, op, tape.writes)
+        self.weak: type | None = None
+        """The type of Python number that it stands for, if any."""
+
+    @property
+    def value(self) -> Value:
+        return self._current().value
+
+    @property
+    def op(self) -> Op:
+        return self._current().op
+
+    def _current(self) -> Binding:
+        binding = self.binding
+        if binding.checked != self.tape.writes:
+            if binding.is_stale():
+                base, view = binding.place
+                fresh = view.type.get(Tensor(self.tape, base.value, base.op), view.starts)
+                binding.value, binding.op = fresh.value, fresh.op
+            binding.checked = self.tape.writes
+        return binding
 
     @property
     def shape(self) -> Shape:
-        return self.value.spec.shape
+        return self.binding.value.spec.shape
 
     @property
     def dtype(self) -> DType:
-        return self.value.spec.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self.value.spec.size
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
+        return self.binding.value.spec.dtype
 
     @property
     def layout(self) -> Layout | None:
@@ -132,119 +110,95 @@ class Tensor:
         fitted(layout, self.value.spec)
         return self.tape.record(To(layout), [self])[0]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            raise UnsupportedError(
-                f"np.{ufunc.__name__} can't write a lazy result into out=, or into a NumPy array with an "
-                "operator such as +=. Use the result that it returns, as in a = a + t."
-            )
-        if method != "__call__":
-            return call_lazy(f"ufunc.{method}", f"np.{ufunc.__name__}.{method}", ufunc, *inputs, **kwargs)
-        if ufunc.signature:
-            return call_lazy(ufunc, f"np.{ufunc.__name__}", *inputs, **kwargs)
-        return call_lazy(np.ufunc, f"np.{ufunc.__name__}", ufunc, *inputs, **kwargs)
-
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
-
-    __add__, __radd__, __iadd__ = _arithmetic(np.add)
-    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
-    __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
-    __pow__, __rpow__, __ipow__ = _arithmetic(_power)
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
-    __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
-    __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
-    __divmod__, __rdivmod__ = _arithmetic(np.divmod)[:2]
-    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
-    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-    __hash__ = object.__hash__
-
-    all = _method(np.all)
-    any = _method(np.any)
-    argmax = _method(np.argmax)
-    argmin = _method(np.argmin)
-    argpartition = _method(np.argpartition)
-    argsort = _method(np.argsort)
-    astype = _method(np.astype)
-    clip = _method(np.clip)
-    conj = conjugate = _unary(np.conjugate)
-    copy = _method(np.copy)
-    cumprod = _method(np.cumprod)
-    cumsum = _method(np.cumsum)
-    diagonal = _method(np.diagonal)
-    dot = _method(np.dot)
-    max = _method(np.max)
-    mean = _method(np.mean)
-    min = _method(np.min)
-    prod = _method(np.prod)
-    ravel = _method(np.ravel)
-    repeat = _method(np.repeat)
-    round = _method(np.round)
-    searchsorted = _method(np.searchsorted)
-    squeeze = _method(np.squeeze)
-    std = _method(np.std)
-    sum = _method(np.sum)
-    swapaxes = _method(np.swapaxes)
-    take = _method(np.take)
-    trace = _method(np.trace)
-    var = _method(np.var)
-
-    def flatten(self, order: str = "C") -> Tensor:
-        return self.ravel(order).copy()
-
-    def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
-        return _method(np.reshape)(self, shape[0] if len(shape) == 1 else shape, **kwargs)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return _method(np.transpose)(self, axes[0] if len(axes) == 1 else axes or None)
-
-    @property
-    def T(self) -> Tensor:
-        return self.transpose()
-
-    @property
-    def mT(self) -> Tensor:
-        return self.swapaxes(-1, -2)
-
-    @property
-    def real(self) -> Tensor:
-        return _method(np.real)(self)
-
-    @property
-    def imag(self) -> Tensor:
-        return _method(np.imag)(self)
-
     @property
     def at(self) -> Any:
         """`t.at[index].set(x)` and `.add(x)` give an updated tensor."""
-        return call_lazy("at", "Tensor.at", self)
+        return call_lazy("at", "Tensor.at", detached(self))
 
-    def __getitem__(self, index: Any) -> Tensor:
-        result: Tensor = call_lazy(operator.getitem, "indexing", self, index)
-        return as_views(self, result) if is_basic(index) else result
+    def __detach__(self) -> Tensor:
+        """A copy, which shares nothing with this tensor."""
+        current = self._current()
+        return Tensor(self.tape, current.value, current.op) if type(self) is Tensor else self
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise GraphError("a lazy tensor can't be changed in place. Write t = t.at[index].set(x).")
+    def __record__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tape = self.tape
+        args = tape.adopted(args)
+        if function in OPERATORS and any(isinstance(arg, Tensor) and type(arg) is not Tensor for arg in args):
+            # A subclass may have its own way with the ufunc.
+            return OPERATORS[function](*args)
+        kwargs = dict(zip(kwargs, tape.adopted(tuple(kwargs.values())))) if kwargs else kwargs
+        result = _lazy_call(function, settled(function, args) if tape.has_weak else args, kwargs)
+        result = detached(result)
+        position = viewed_position(function)
+        if function in VIEW_FUNCTIONS and len(args) > position and isinstance(args[position], Tensor):
+            if function in _SEVERAL and len(args) > 1:
+                return tuple([function(arg) for arg in args])
+            _note_views(function, args, kwargs, result, args[position].binding.permuted or function in PERMUTING)
+        elif isinstance(result, Tensor):
+            if tape.has_weak and function in OPERATORS and all(map(number_type, args)):
+                result.weak = {"f": float, "i": int, "c": complex}.get(result.dtype.kind)
+            depth = max([arg.binding.permuted for arg in args if isinstance(arg, Tensor)], default=0)
+            if (depth or "F" in (kwargs.get("order"), *[arg for arg in args if type(arg) is str])) and keeps_order(
+                function
+            ):
+                result.binding.note_origin(Origin(function, _bindings(args), kwargs, None), depth + 1)
+        return result
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise GraphError("a 0-d tensor has no length and no rows. Use it as a scalar.")
-        return self.shape[0]
+    def __update__(self, write: Write, *operands: Any) -> None:
+        base, view = self.binding.place
+        if base.fixed:
+            raise GraphError(base.fixed)
+        if not view.type.writeable:
+            raise ArgumentError("this view is read-only, as in NumPy. Write to its base, or to a .copy() of it.")
+        tape, binding = self.tape, self.binding
+        new = write.pure(detached(self), *tape.adopted(operands))
+        whole = view.type.put(Tensor(tape, base.value, base.op), view.starts, new)
+        value, op, whole_value, whole_op = new.value, new.op, whole.value, whole.op
+        tape.writes += 1
+        base.value, base.op, base.writes = whole_value, whole_op, base.writes or []
+        base.writes.append((tape.writes, view))
+        binding.anchor = binding.value = value
+        binding.op, binding.checked = op, tape.writes
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+    def __augment__(self, write: Write, function: Function, other: Any) -> Any:
+        if self.binding.fixed and isinstance(self.op, Variable):
+            raise GraphError(
+                f'an operator such as -= would only rebind the name of variable "{self.op.key}", not change '
+                "it. Write g.assign(v, v - x)."
+            )
+        if self.weak:
+            return function(self, other)
+        base, view = self.binding.place
+        if base.fixed or not view.type.writeable or not (self.ndim or base.stored):
+            # Like NumPy's scalars, these don't change in place.
+            result = detached(write.pure(self, *self.tape.adopted((other,))))
+            if base.fixed and isinstance(base.op, Variable) and self.ndim and view.type.writeable:
+                base.lost_write = user_line()
+            return result
+        # Another tensor, so that other names for this one keep the version that their gradients are taken by.
+        twin = alias(base, view, self)
+        twin.__update__(write, other)
+        return twin
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
-        return unshared(self)
+    def __foreign__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if "out" in kwargs or not isinstance(args[0], Tensor):
+            raise refuse_numpy_target(name_of(function))
+        raise UnsupportedError(no_lazy_form(name_of(function)))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        base, view = self.binding.place
+        index, value = self.tape.adopted((index, value))
+        lazy_bounds = any(
+            isinstance(end, Tensor) for item in _items(index) if type(item) is slice for end in _ends(item)
+        )
+        part = None if lazy_bounds else subscripted(*view, index)
+        if part is None:
+            self.__update__(SET_ITEMS, index, value)
+            return
+        if not (isinstance(value, Tensor) and value.binding.place == (base, part)):
+            target = View(*part)
+            alias(base, target, target.type.get(Tensor(self.tape, base.value, base.op), target.starts)).fill(value)
+        self.binding.anchor = self.value
 
     if not TYPE_CHECKING:
 
@@ -265,4 +219,41 @@ class Tensor:
     __float__ = __int__ = __complex__ = __index__ = item = tolist = numpy = _no_value("converting it")
 
     def __repr__(self) -> str:
-        return f"Tensor({self.value.label}, shape={self.shape}, dtype={self.dtype})"
+        return f"Tensor({self.binding.value.label}, shape={self.shape}, dtype={self.dtype})"
+
+
+_SEVERAL = (np.atleast_1d, np.atleast_2d, np.atleast_3d)
+
+
+def _items(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _ends(item: slice) -> tuple[Any, ...]:
+    return item.start, item.stop, item.step
+
+
+def _bindings(args: tuple[Any, ...]) -> list[Any]:
+    return [arg.binding if isinstance(arg, Tensor) else arg for arg in args]
+
+
+def _note_views(function: Function, args: Any, kwargs: dict[str, Any], result: Any, permuted: int) -> None:
+    for number, tensor in enumerate(result if isinstance(result, list | tuple) else [result]):
+        tensor.binding.note_origin(Origin(function, _bindings(args), kwargs, number), int(permuted))
+
+
+def alias(base: Binding, view: View, current: Tensor) -> Tensor:
+    """A new tensor that is this view of the base, whose contents are those of `current`."""
+    made = Tensor(current.tape, current.value, current.op)
+    made.binding.lie_in(base, view)
+    made.binding.permuted = 1
+    return made
+
+
+def detached(result: Any) -> Any:
+    """Results that share nothing with their arguments, as a lazy form may hand one back or a view of one."""
+    if isinstance(result, Tensor):
+        return result.__detach__()
+    if type(result) in (list, tuple):
+        return type(result)(map(detached, result))
+    return result

@@ -185,6 +185,7 @@ class RowGradient(Tensor):
         self._spec, self.table_layout, self.terms = spec, layout, terms
         dense = self._record(DenseGradient, [], spec.shape, layout)
         super().__init__(dense.tape, dense.value, dense.op)
+        self.binding.fixed = "a gradient of an embedding table can't be changed in place. Write to its .to_dense()."
 
     def to_dense(self) -> Tensor:
         """As an ordinary tensor of the table's size."""

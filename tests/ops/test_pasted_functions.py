@@ -99,27 +99,6 @@ def x():
     return bx.Graph().input("x", (5, 3), "float64", bx.Mesh(x=2).layout(bx.S(0)))
 
 
-def test_using_a_tensor_that_numpy_would_have_changed_in_place_warns(x):
-    def centre(array):
-        array -= array.mean()
-
-    centre(x)
-    with pytest.warns(bx.BoxingWarning, match=r"before the operator such as \+= at test_pasted_functions.py:\d+"):
-        x.sum()
-
-
-@pytest.mark.parametrize(
-    "view",
-    [lambda x: x[1:], lambda x: x.T[0], np.ravel, np.flipud, lambda x: np.hsplit(x, 3)[1], lambda x: np.split(x, 1)[0]],
-)
-@pytest.mark.parametrize("written", [0, 1], ids=["base", "view"])
-def test_a_write_that_numpy_shares_between_a_view_and_its_base_warns(x, view, written):
-    pair = [x, view(x)]
-    pair[written] += 1
-    with pytest.warns(bx.BoxingWarning, match="NumPy would have changed it"):
-        pair[1 - written].sum()
-
-
 @pytest.mark.filterwarnings("error")
 def test_changing_one_part_leaves_the_others_unremarked(x):
     q, k, v = np.split(x, 3, 1)

@@ -21,7 +21,7 @@ def add_in_place(x, other):
         (lambda x: bool(x > 0), ValueError, "np.where"),
         (lambda x: np.asarray(x), TypeError, "lazy"),
         (lambda x: np.eye(5)[x.argmax(0)], TypeError, "g.constant"),
-        (lambda x: x.sort(), AttributeError, r"np.sort\(t\)"),
+        (lambda x: x.tobytes(), AttributeError, "no lazy form"),
         (lambda x: np.unique(x), TypeError, "depends on the data"),
         (lambda x: f"{x.sum():.2f}", TypeError, "g.output"),
         (lambda x: round(x.sum()), TypeError, "np.round"),

@@ -214,6 +214,18 @@ def imag(val: Tensor) -> Tensor:
     return _pointwise(np.imag, val)
 
 
+def _joined(real: Array, imag: Array) -> Array:
+    """Unlike `real + 1j * imag`, it keeps infinities and signed zeros."""
+    made = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, np.complex64))
+    made.real, made.imag = real, imag
+    return made
+
+
+@implements(complex)
+def _complex(real: Tensor, imag: Tensor) -> Tensor:
+    return _pointwise(_joined, real, imag)
+
+
 @implements(np.angle)
 def angle(z: Tensor, deg: bool = False) -> Tensor:
     return _pointwise(np.angle, z, deg=deg)

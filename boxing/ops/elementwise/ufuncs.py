@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from boxing.errors import ArgumentError, DTypeError, UnsupportedError
 from boxing.ir import Array, DType, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.spec import BFLOAT16, as_dtype, is_inexact
 from boxing.ir.traits import Term
@@ -209,21 +209,6 @@ def power_operator(base: Tensor, exponent: Any) -> Any:
         if ufunc in (np.square, np.sqrt, np.reciprocal, np.positive):
             return ufunc(base.astype(operand.dtype))
     return np.power(base, exponent)
-
-
-@implements("augmented")
-def augmented(target: Tensor, result: Tensor) -> Tensor:
-    if result.shape != target.shape:
-        raise ShapeError(
-            f"an operator such as += keeps its target's shape {target.shape}, but the result is {result.shape}. "
-            "Write a = a + b."
-        )
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise DTypeError(
-            f"an operator such as += keeps its target's dtype {target.dtype}, but the result is {result.dtype}. "
-            "Write a = a + b."
-        )
-    return result.astype(target.dtype)
 
 
 @implements("ufunc.outer")

@@ -149,7 +149,7 @@ class _At:
         return _Places(self._target, parse_subscript(index, self._target.shape))
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise GraphError("a lazy tensor can't be changed in place. Write t = t.at[index].set(x).")
+        raise GraphError("t.at[index] can't be assigned to. Write t[index] = x, or t = t.at[index].set(x).")
 
 
 class _Places:

@@ -1,0 +1,164 @@
+"""The steps from an array to a view of it. Each can get the view, and put new contents back.
+
+They are pure, and work on tensors and on NumPy arrays alike. A start may be a 0-d tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxing.ir import Shape
+from boxing.recording.dispatch import LAZY_FORMS
+
+
+def set_at(array: Any, index: Any, values: Any) -> Any:
+    """A copy of the array after `array[index] = values`."""
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(values)
+    changed = array.copy("K")
+    changed[index] = values
+    return changed
+
+
+class Axis(NamedTuple):
+    """A dim of a view, which walks along one dim of its source, or along none if it is new or broadcast."""
+
+    length: int
+    dim: int | None
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Any chain of slices, integer indices, transposes, new axes and broadcasts, given a start for each source dim."""
+
+    source: Shape
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Strided:
+        return cls(shape, tuple([Axis(length, dim) for dim, length in enumerate(shape)]))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple([axis.length for axis in self.axes])
+
+    @cached_property
+    def walks(self) -> tuple[Axis | None, ...]:
+        """For each source dim, the axis that walks along it."""
+        found = {axis.dim: axis for axis in self.axes}
+        return tuple([found.get(dim) for dim in range(len(self.source))])
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """The transpose that takes the walked dims, as the source has them, to the view's order."""
+        dims = [axis.dim for axis in self.axes if axis.dim is not None]
+        return [sorted(dims).index(dim) for dim in dims]
+
+    def _subscript(self, starts: Sequence[Any]) -> list[Any]:
+        items: list[Any] = []
+        for start, axis in zip(starts, self.walks):
+            if axis is None:
+                items.append(start)
+            elif isinstance(start, int):
+                stop = start + axis.length * axis.step
+                items.append(slice(start, stop if stop >= 0 else None, axis.step))
+            else:
+                items.append(start + np.arange(axis.length) * axis.step)
+        return items
+
+    def get(self, array: Any, starts: Sequence[Any]) -> Any:
+        items = self._subscript(starts)
+        fixed = [item if isinstance(item, int | slice) else slice(None) for item in items]
+        part = array[(*fixed, ...)]
+        # One run-time index at a time, so that they don't broadcast against each other.
+        for dim, item in reversed(list(enumerate(item for item in items if not isinstance(item, int)))):
+            if not isinstance(item, slice):
+                part = part[(slice(None),) * dim + (item,)]
+        part = part.transpose(self._order)
+        if len(self._order) == len(self.axes):
+            return part
+        part = part[(*[None if axis.dim is None else slice(None) for axis in self.axes], ...)]
+        return part if part.shape == self.shape else np.broadcast_to(part, self.shape)
+
+    def put(self, array: Any, starts: Sequence[Any], view: Any) -> Any:
+        if 0 in self.shape:
+            return array
+        kept = tuple([0 if axis.dim is None else slice(None) for axis in self.axes])
+        part = view[(*kept, ...)].transpose(np.argsort(self._order).tolist())
+        if part.shape == self.source and all(axis and axis.step == 1 for axis in self.walks):
+            return part
+        items = self._subscript(starts)
+        moving = [dim for dim, item in enumerate(items) if not isinstance(item, int | slice)]
+        if not moving:
+            return set_at(array, tuple(items), part)
+        # With a dim kept for each integer, NumPy's rules place the index arrays' dims by the arrays alone.
+        part = part.reshape([axis.length if axis else 1 for axis in self.walks])
+        items = [slice(item, item + 1) if isinstance(item, int) else item for item in items]
+        if all(items[dim].ndim == 0 for dim in moving):
+            return set_at(array, tuple(items), part.squeeze(tuple(moving)))
+        for place, dim in enumerate(moving):
+            items[dim] = items[dim].reshape([-1 if other == place else 1 for other in range(len(moving))])
+        if moving[-1] - moving[0] >= len(moving):
+            part = np.moveaxis(part, moving, range(len(moving)))
+        return set_at(array, tuple(items), part)
+
+
+@dataclass(frozen=True)
+class Reshaped:
+    shape: Shape
+
+    def get(self, array: Any, starts: Sequence[Any]) -> Any:
+        return array.reshape(self.shape)
+
+    def put(self, array: Any, starts: Sequence[Any], view: Any) -> Any:
+        return view.reshape(array.shape)
+
+
+@dataclass(frozen=True)
+class ComplexPart:
+    imaginary: bool
+
+    def get(self, array: Any, starts: Sequence[Any]) -> Any:
+        return array.imag if self.imaginary else array.real
+
+    def put(self, array: Any, starts: Sequence[Any], view: Any) -> Any:
+        real, imag = (array.real, view) if self.imaginary else (view, array.imag)
+        if not isinstance(array, np.ndarray):
+            return LAZY_FORMS[complex](real, imag)
+        joined = np.empty_like(array)
+        joined.real, joined.imag = real, imag
+        return joined
+
+
+@dataclass(frozen=True)
+class Skewed:
+    """A view whose dims don't match its source's one to one, such as a diagonal or sliding windows."""
+
+    function: Callable[..., Any]
+    before: tuple[Any, ...]
+    after: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+    shape: Shape
+    corner: tuple[int, ...]
+    steps: tuple[tuple[int, ...], ...]
+    """For each dim of the view, its step along each dim of the source."""
+
+    def get(self, array: Any, starts: Sequence[Any]) -> Any:
+        return self.function(*self.before, array, *self.after, **dict(self.keywords))
+
+    def put(self, array: Any, starts: Sequence[Any], view: Any) -> Any:
+        grid = np.indices(self.shape, sparse=True)
+        index = [
+            np.broadcast_to(first + sum(places * steps[dim] for places, steps in zip(grid, self.steps)), self.shape)
+            for dim, first in enumerate(self.corner)
+        ]
+        return set_at(array, tuple(index), view)
+
+
+Step = Strided | Reshaped | ComplexPart | Skewed
