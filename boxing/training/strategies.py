@@ -159,9 +159,9 @@ def annotate(tensor: Any, *names: str | None) -> Any:
     strategy = _GOVERNED.get(tensor.tape)
     if strategy is None:
         _one_for_each_dim(names, tensor.shape)
-        return tensor
+        return tensor.copy()
     layout = strategy.layout(tensor.shape, *names)
-    return apply(Annotation(layout, pinned=True, asker="annotate"), tensor) if layout.splits else tensor
+    return apply(Annotation(layout, pinned=True, asker="annotate"), tensor) if layout.splits else tensor.copy()
 
 
 def _one_for_each_dim(names: Sequence[str | None], shape: Shape) -> Sequence[str | None]:
