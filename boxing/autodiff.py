@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
-from boxing.ir import Node, Op, Value
+from boxing.ir import Node, Value
 from boxing.ir.spec import is_inexact
 from boxing.ops.creation import zeros_like
 from boxing.ops.elementwise.stop_gradient import StopGradient
@@ -23,7 +23,7 @@ def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
     """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype."""
     targets = _checked(loss, tensors)
     tape, versions = loss.tape, [target.binding.anchor for target in targets]
-    backward = _Backward(tape, set(versions))
+    backward = _Backward(tape, set(versions), loss.value)
     backward.grads[loss.value] = tape.tensor(1, loss.dtype)
     outer_source = tape.source_override
     try:
@@ -55,17 +55,14 @@ def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
 
 
 class _Backward:
-    """One backward sweep. `nodes` are those that depend on a target, in the order written."""
+    """One backward sweep. `nodes` are those on a path from a target to `end`, in the order written."""
 
-    def __init__(self, tape: Tape, targets: set[Value]) -> None:
+    def __init__(self, tape: Tape, targets: set[Value], end: Value) -> None:
         self.tape = tape
         self.active = set(targets)
         self.grads: dict[Value, Tensor] = {}
         self.nodes: list[Node] = []
-        self._makers: dict[Value, Op] = {}
-        for node in tape.nodes:
-            for result in node.results:
-                self._makers[result] = node.op
+        for node in tape.between(targets, end):
             if not self.active.isdisjoint(node.args):
                 self.nodes.append(node)
                 self.active.update(result for result in node.results if is_inexact(result.dtype))
@@ -95,7 +92,7 @@ class _Backward:
                 self._add(node, arg, gradient() if callable(gradient) else gradient)
 
     def _tensors(self, values: Sequence[Value]) -> tuple[Tensor, ...]:
-        return tuple([Tensor(self.tape, value, self._makers[value]) for value in values])
+        return tuple([Tensor(self.tape, value, self.tape.maker(value).op) for value in values])
 
     def _add(self, node: Node, arg: Value, gradient: Any) -> None:
         if gradient is not None:

@@ -50,7 +50,7 @@ def _cleared(t: Tensor, names: AxisNames, call: str, reducing: bool) -> tuple[La
     if len(set(axes)) != len(axes):
         raise LayoutError(f"{call} names a mesh axis twice in {names}. Name each once.")
     # A half-precision sum is made in float32 and then rounded, which is where its reduction happens.
-    maker = next(node for node in reversed(t.tape.nodes) if t.value in node.results)
+    maker = t.tape.maker(t.value)
     unrounded = t.tape.written_layout(maker.args[0]) if rounds_to_half(maker) else None
     pending = (unrounded or layout).partial_axes
     idle = [mesh.names[axis] for axis in axes if axis not in pending and mesh.shape[axis] > 1]

@@ -32,6 +32,8 @@ class Tape:
         """Whether some tensor stands for a Python number."""
         self._written: dict[Value, Layout | None] = {}
         self._written_count = 0
+        self._positions: dict[Value, int] = {}
+        self._positions_count = 0
 
     def record(self, op: Op, args: Sequence[Any] = ()) -> tuple[Tensor, ...]:
         values = tuple([self.tensor(arg).value for arg in args])
@@ -101,6 +103,36 @@ class Tape:
             extend_written(self._written, node)
             self._written_count += 1
         return self._written[value]
+
+    def maker(self, value: Value) -> Node:
+        return self.nodes[self._indexed()[value]]
+
+    def between(self, starts: Iterable[Value], end: Value) -> list[Node]:
+        """The nodes that `end` depends on, in order, back to the earliest of `starts`. No others are looked at."""
+        positions = self._indexed()
+        earliest = min((positions[start] for start in starts), default=len(self.nodes))
+        found, unvisited = set[int](), [end]
+        while unvisited:
+            position = positions[unvisited.pop()]
+            if position > earliest and position not in found:
+                found.add(position)
+                unvisited += self.nodes[position].args
+        return [self.nodes[position] for position in sorted(found)]
+
+    def reorder(self, key: Callable[[Node], int]) -> None:
+        """Sort the nodes. Each must still follow those that it reads."""
+        for node in self.nodes[self._written_count :]:
+            extend_written(self._written, node)
+        self._written_count, self._positions_count = len(self.nodes), 0
+        self.nodes.sort(key=key)
+
+    def _indexed(self) -> dict[Value, int]:
+        """The position of the node that makes each value."""
+        for position in range(self._positions_count, len(self.nodes)):
+            for result in self.nodes[position].results:
+                self._positions[result] = position
+        self._positions_count = len(self.nodes)
+        return self._positions
 
 
 def tape_of(operands: Iterable[Any]) -> Tape:

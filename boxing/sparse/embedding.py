@@ -39,10 +39,10 @@ def _is_stored(table: Tensor) -> bool:
     """A table that dense ops compute has a dense gradient, since those ops need one."""
     op: Op = table.op
     if isinstance(op, To):
-        value = table.value
-        for node in reversed(table.tape.nodes):
-            if value in node.results:
-                op, value = node.op, node.args[0] if isinstance(node.op, To) else value
+        node = table.tape.maker(table.value)
+        while isinstance(node.op, To):
+            node = table.tape.maker(node.args[0])
+        op = node.op
     return isinstance(op, Input | RowUpdate)
 
 

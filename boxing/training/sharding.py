@@ -53,12 +53,9 @@ def as_early_as_possible(tape: Tape) -> Iterator[None]:
     """
     count = len(tape.nodes)
     yield
-    if made := [value for node in tape.nodes[count:] for value in node.results]:
-        # The tape works out written layouts by position, so it must have them all before any node moves.
-        tape.written_layout(made[-1])
     place: dict[Node, int] = {}
     ready: dict[Value, int] = {}
     for index, node in enumerate(tape.nodes):
         place[node] = index if index < count else max((ready[arg] for arg in node.args), default=0)
         ready.update(dict.fromkeys(node.results, place[node]))
-    tape.nodes.sort(key=place.__getitem__)
+    tape.reorder(place.__getitem__)

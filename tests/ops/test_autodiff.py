@@ -70,3 +70,13 @@ def test_backward_ops_name_the_forward_line():
     assert g.program[-1].source == forward_line
     assert [node.op.name for node in g.program[before:]].count("matmul") == 1, "nobody asked for the gradient by x"
     assert slopes.layout == MESH.layout(bx.P())
+
+
+def test_a_gradient_looks_only_at_the_nodes_between_its_targets_and_its_loss():
+    g = bx.Graph()
+    w = g.input("w", (4,), "float64", bx.Mesh(x=2).layout())
+    for _ in range(3):
+        w = np.tanh(w)
+    np.cos(w).sum()
+    loss = np.sin(w).sum()
+    assert [node.op.name for node in g.tape.between([w.value], loss.value)] == ["sin", "sum"]
