@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,9 +34,37 @@ class Run(NamedTuple):
         kept = range(dim_length)[part]
         return Run(kept.start if kept else 0, len(kept), kept.step if len(kept) > 1 else 1)
 
+    @staticmethod
+    def at(start: int, length: int, step: int = 1) -> Run:
+        """In the one spelling that `of` gives."""
+        return Run(start if length else 0, length, step if length > 1 else 1)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+    def then(self, inner: Run) -> Run:
+        """The indices that slicing by this run, and then by `inner`, keeps."""
+        return Run.at(self.start + inner.start * self.step, inner.length, self.step * inner.step)
+
+    def overlap(self, other: Run) -> tuple[Run, Run]:
+        """Where the indices that both have lie in this run, ascending, and where those same ones lie in `other`."""
+        low, high = sorted((other.start, other.last))
+        ((first, stop),) = self.window(0, 0).from_factor(((low, high + 1),), self.length)
+        common = math.gcd(self.step, other.step)
+        period = abs(other.step) // common
+        gap, off_grid = divmod(other.start - self.start, common)
+        first += (gap * pow(self.step // common, -1, period) - first) % period
+        count = 0 if off_grid or not other.length else len(range(first, stop, period))
+        there = (self.start + first * self.step - other.start) // other.step
+        return Run.at(first, count, period), Run.at(there, count, period * self.step // other.step)
+
     def label(self, factor: int, dim_length: int) -> Label:
         """For a dim that holds this run of `factor`."""
-        return factor if self == (0, dim_length, 1) else Window(factor, dim_length, self.start, self.step)
+        return factor if self == (0, dim_length, 1) else self.window(factor, dim_length)
+
+    def window(self, factor: int, dim_length: int) -> Window:
+        return Window(factor, dim_length, self.start, self.step)
 
     def local(self, part: Span, base: int = 0) -> slice:
         """Where a part of the run lies in an array that starts at index `base` of the dim."""
@@ -59,6 +88,14 @@ def corner_of(runs: Runs) -> tuple[int, ...] | None:
 
 def whole_runs(shape: Shape) -> Runs:
     return tuple(Run(0, length) for length in shape)
+
+
+def overlap(runs: Runs, others: Runs) -> tuple[Runs, Runs] | None:
+    """`Run.overlap` along every dim, or None if the two have no element in common."""
+    pairs = [run.overlap(other) for run, other in zip(runs, others)]
+    if not all(here.length for here, _ in pairs):
+        return None
+    return tuple(here for here, _ in pairs), tuple(there for _, there in pairs)
 
 
 def _labels(runs: Runs, shape: Shape) -> list[Label]:

@@ -1,0 +1,1 @@
+"""Passes that make static indexing cost only the elements that it touches."""
