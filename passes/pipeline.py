@@ -5,6 +5,10 @@ from __future__ import annotations
 from boxing.passes.fusion.fuse_kernels import fuse_kernels
 from boxing.passes.fusion.fuse_updates import fuse_updates
 from boxing.passes.fusion.halos import exchange_only_halos
+from boxing.passes.indexing.free_targets import free_targets
+from boxing.passes.indexing.hoist_boxings import hoist_boxings
+from boxing.passes.indexing.push_slices import push_slices
+from boxing.passes.indexing.share_halos import share_halos
 from boxing.passes.manager import Pass, Phase
 from boxing.passes.scheduling.bucket_collectives import bucket_collectives
 from boxing.passes.scheduling.just_in_time import just_in_time
@@ -32,6 +36,7 @@ PREPARE = Phase(verify_recorded, [
 SIMPLIFY = Phase(verify_recorded, cleanup=DEAD_CODE, passes=[
     Pass("collapse_chains", collapse_chains),
     Pass("shrink_first", shrink_first),
+    Pass("push_slices", push_slices),
     Pass("share", cse),
     Pass("defer_terms", defer_terms),
 ])
@@ -40,6 +45,8 @@ PLACE = Phase(verify_placed, [
          when=lambda c: c.inferred is not None),
     Pass("place", place_as_written, lambda c: [c.layout_topology, c.options.runs("share")],
          when=lambda c: c.inferred is None, required=True),
+    Pass("hoist_boxings", hoist_boxings, part_of="share_halos"),
+    Pass("share_halos", share_halos),
 ])
 ROUTE = Phase(verify_routed, [
     Pass("route", expand_boxings, lambda c: [c.layout_topology], required=True),
@@ -59,6 +66,7 @@ KERNELS = Phase(verify_scheduled, [
     Pass("halos", exchange_only_halos, part_of="fuse_kernels"),
     Pass("fuse_kernels", fuse_kernels, lambda c: [c.options.reproducible]),
     Pass("fuse_updates", fuse_updates, part_of="fuse_kernels"),
+    Pass("free_targets", free_targets, part_of="in_place"),
 ])
 # fmt: on
 

@@ -102,6 +102,8 @@ class Cause(NamedTuple):
     why: str
     asked: bool
     """Whether a boxing call or an output layout asked for it."""
+    pinned: bool = False
+    """Whether it must stay as it is."""
 
 
 @dataclass(frozen=True)

@@ -10,31 +10,44 @@ from boxing.cost.model import hops_of
 from boxing.cost.patterns import pattern_of
 from boxing.cost.traffic import shifts_a_little
 from boxing.ir import Node, Program, Value
-from boxing.ir.program import link
+from boxing.ir.program import Links, link
 from boxing.layouts import DimSplit, Layout, Pieces
-from boxing.layouts.volumes import largest_shard
+from boxing.layouts.volumes import already_held, largest_shard
+from boxing.ops.shape.slicing import Run, Slice
+from boxing.passes.indexing.regions import as_sliced, sliced_from
 from boxing.schedule.collective import Collective, Hop, Wait
 from boxing.schedule.fused import Stitch
+
+MAX_SLICES = 12
+"""Each shift cuts a kernel into more regions. Past this many, one copy of the shard with its halo is cheaper."""
 
 
 def exchange_only_halos(program: Program) -> Program:
     """The same bytes travel in the same collectives. A `Stitch` stands for each old result, for a kernel to absorb."""
     if not any(_is_exchange(node) for node in program):
         return program
-    consumers = link(program).consumers
+    links = link(program)
     endings: dict[tuple[Value, ...], list[Node]] = {}
+    parts: dict[Value, tuple[Value, ...]] = {}
+    """For a shared halo, which only slices read: the tensor as it lay, and the rims."""
     nodes: list[Node] = []
     for node in program:
-        if isinstance(node.op, Wait) and node.args in endings:
+        if isinstance(node.op, Slice) and node.args[0] in parts:
+            nodes += _stitched_slice(node, node.op, parts[node.args[0]], links.producer)
+        elif isinstance(node.op, Wait) and node.args in endings:
             nodes += endings[node.args]
         elif isinstance(node.op, Collective) and _is_exchange(node):
             members, stitches = [], []
             for hop, arg, result, cause in zip(hops_of(node), node.args, node.results, node.op.causes):
-                readers = [reader for reader in consumers[result] if not isinstance(reader.op, Wait)]
-                suits = all(reader.op.elementwise and reader.results[0].shape == result.shape for reader in readers)
+                readers = [reader for reader in links.consumers[result] if not isinstance(reader.op, Wait)]
+                is_shared = len(readers) <= MAX_SLICES and all(isinstance(reader.op, Slice) for reader in readers)
+                operands = [reader.results[0] for reader in readers] if is_shared else [result]
+                suits = all(_only_kernels_read(operand, links) for operand in operands)
                 halos = [result.at(at) for at in _halo_layouts(hop)] if suits and shifts_a_little(hop) else []
                 members += [(arg, each, cause) for each in halos or [result]]
-                if halos:
+                if halos and is_shared:
+                    parts[result] = (arg, *halos)
+                elif halos:
                     stitches.append(Node(Stitch(), (arg, *halos), (result,), node.source))
             args, results, causes = zip(*members)
             nodes.append(Node(replace(node.op, causes=causes), args, results, node.source))
@@ -42,6 +55,23 @@ def exchange_only_halos(program: Program) -> Program:
         else:
             nodes.append(node)
     return tuple(nodes)
+
+
+def _only_kernels_read(value: Value, links: Links) -> bool:
+    readers = [reader for reader in links.consumers[value] if not isinstance(reader.op, Wait)]
+    return all(reader.op.elementwise and reader.results[0].shape == value.shape for reader in readers)
+
+
+def _stitched_slice(node: Node, op: Slice, parts: tuple[Value, ...], producers: dict[Value, Node]) -> list[Node]:
+    """The same slice of each part that has some of it, and their stitch. The first is cut from the tensor itself."""
+    (result,), (own, *rims) = node.results, parts
+    tensor, runs = sliced_from(own, producers)
+    slices = []
+    for part, cut in (tensor, tuple(map(Run.then, runs, op.runs))), *((rim, op.runs) for rim in rims):
+        layout = as_sliced(part.layout, part.shape, cut).layout
+        if part is tensor or already_held(layout, result.layout, result.shape).any():
+            slices.append(Node(Slice(cut), (part,), (result.at(layout),), node.source))
+    return [*slices, Node(Stitch(), tuple(each.results[0] for each in slices), node.results, node.source)]
 
 
 def _is_exchange(node: Node) -> bool:

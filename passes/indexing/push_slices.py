@@ -66,6 +66,8 @@ class _Sweep:
             self.indexed.update(node.results)
 
     def visit(self, node: Node) -> None:
+        if _sets_everything(node):
+            node = Node(Reshape(node.args[1].shape), node.args[1:], node.results, node.source)
         if len(node.results) == 1 and (value := node.results[0]) in self.indexed and self.views.get(value):
             views = self.views[value]
             share = sum(twins[0].results[0].spec.size for twins in views.values()) / value.spec.size
@@ -100,6 +102,11 @@ class _Sweep:
             del self.kept[twin]
         self.todo += build.nodes
         return True
+
+
+def _sets_everything(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Update) and not op.adds and not op.at.dims and op.runs == whole_runs(node.args[0].shape)
 
 
 def _is_view(node: Node) -> bool:

@@ -33,7 +33,7 @@ class Region(NamedTuple):
 
 def is_recut(node: Node) -> bool:
     """Whether it is a boxing that only moves elements within one mesh."""
-    if not isinstance(node.op, Boxing):
+    if not isinstance(node.op, Boxing) or node.op.cause.pinned:
         return False
     source, target = node.args[0].layout, node.results[0].layout
     return source.mesh == target.mesh and not source.partial and not target.partial and not node.args[0].spec.varlen

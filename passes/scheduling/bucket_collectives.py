@@ -16,6 +16,7 @@ from boxing.cost.traffic import volume
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
 from boxing.ir.structure import Input, Sink
+from boxing.ops.shape.joining import Concatenate
 from boxing.passes.scheduling.topological import (
     Readiness,
     growth,
@@ -112,19 +113,27 @@ class _Sweep:
                 ready += [freed for member in members for freed in readiness.finish(member)]
         return done
 
+    def _size(self, node: Node) -> int:
+        """What counts towards the cap. The default one never parts the pieces of one operand, as they live together."""
+        if self.cap == LARGEST_BUCKET and _key(node).kind == "exchange" and not _key(node).reduction:
+            readers = self.links.consumers[node.results[0]]
+            if len(readers) == 1 and isinstance(readers[0].op, Concatenate):
+                return 0
+        return _buffer_bytes(node)
+
     def _queue(self, node: Node) -> Pattern | int:
-        return self.position[node] if _buffer_bytes(node) > self.cap else _key(node)
+        return self.position[node] if self._size(node) > self.cap else _key(node)
 
     def _fill(self, queue: list[int]) -> tuple[list[Node], str]:
         """The next bucket's members, and what kept the one after them out."""
         first = self.program[heapq.heappop(queue)]
-        members, size, early, held = [first], _buffer_bytes(first), 0, 0
+        members, size, early, held = [first], self._size(first), 0, 0
         need = self.needs[first.results[0]]
         if size > self.cap:
             return members, f"the one before is over the cap of {self.cap:,} bytes, and travels alone"
         while queue:
             node = self.program[queue[0]]
-            if size + _buffer_bytes(node) > self.cap:
+            if size + self._size(node) > self.cap:
                 return members, f"together they would pass the cap of {self.cap:,} bytes"
             own = self.needs[node.results[0]]
             if is_gather(node) and own.depth not in (need.depth, NEVER) and own.first > need.last:
@@ -139,7 +148,7 @@ class _Sweep:
                 return members, "the one before can travel while this one's data is computed"
             heapq.heappop(queue)
             members.append(node)
-            size += _buffer_bytes(node)
+            size += self._size(node)
         return members, ""
 
     def _is_worth_starting(self, last: Node, following: Node, size: int) -> bool:

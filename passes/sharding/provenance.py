@@ -72,7 +72,8 @@ class Provenance:
         arisen = [reason for reason in owed if not reason.asked]
         reasons = [*calls, *arisen, *requests, *needs]
         sources = tuple(dict.fromkeys(reason.source for reason in reasons))
-        return Cause(sources, reasons[0].why, any(reason.asked for reason in reasons))
+        pinned = any(isinstance(reader.op, To) and reader.op.pinned for reader in readers)
+        return Cause(sources, reasons[0].why, any(reason.asked for reason in reasons), pinned)
 
 
 def _request(node: Node) -> Reasons:

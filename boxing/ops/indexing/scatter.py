@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from boxing.errors import DTypeError, GraphError, ShapeError
-from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
+from boxing.ir import Array, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.rule import ANY_PENDING, SUMS
 from boxing.ir.spec import is_half, is_inexact
 from boxing.ir.strategies import strategies_from_rule
-from boxing.layouts import Layout
+from boxing.layouts import DimSplit, Layout
+from boxing.layouts.layout import canonical
 from boxing.layouts.volumes import lacking
 from boxing.ops.arguments import stored_as
 from boxing.ops.creation import arange, full, zeros_like
@@ -80,7 +81,10 @@ class Update(Op):
             run.local(spans[dim], box[dim][0]) if dim in spans else slice(None) for dim, run in enumerate(self.runs)
         ]
         view = out[*local, ...]
-        if self.at.dims:
+        if self.at.is_scalar:
+            if (place := self.at.locate_one(box, indices)) is not None:
+                view[place] = view[place] + updates if self.adds else updates
+        elif self.at.dims:
             table, picks, rows = picks_first(self.at, box, view, updates, indices)
             if self.adds:
                 add_at(out, table, picks, rows)
@@ -121,23 +125,53 @@ class Update(Op):
 
     @classmethod
     def examples(cls) -> Iterable[Example]:
-        def example(adds: bool, subscript: Callable[..., Any], *shapes: tuple[int, ...]) -> Example:
-            def lazy(target: Tensor, updates: Tensor, *index: Tensor) -> Any:
-                return getattr(target.at[subscript(*index)], "add" if adds else "set")(updates)
-
-            def whole(target: Array, updates: Array, *index: Array) -> Array:
-                changed = target.copy()
-                write: Any = np.add.at if adds else np.ndarray.__setitem__
-                write(changed, subscript(*index), updates)
-                return changed
-
-            return Example(lazy, shapes, [("float64", "float64", "int64")[: len(shapes)], "int8"], whole)
-
         for adds in False, True:
-            yield example(adds, lambda: np.s_[5:0:-2, 1:], (7, 3), (3, 2))
-            yield example(adds, lambda i: np.s_[i % 6 - 3, 1:], (3, 4), (5, 3), (5,))
-            yield example(adds, lambda i: (np.arange(5), i % 3), (5, 3), (5,), (5,))
-        yield example(False, lambda i: np.s_[:, i % 5], (2, 5), (), ())
+            yield _example(adds, lambda: np.s_[5:0:-2, 1:], (7, 3), (3, 2))
+            yield _example(adds, lambda i: np.s_[i % 6 - 3, 1:], (3, 4), (5, 3), (5,))
+            yield _example(adds, lambda i: (np.arange(5), i % 3), (5, 3), (5,), (5,))
+            yield _example(adds, lambda i: np.s_[:, i % 5], (2, 5), (), ())
+
+
+@dataclass(frozen=True)
+class Put(Update):
+    """An `Update` by constant lists of indices, the first of which is `rows`, in ascending order."""
+
+    rows: Literal = field(repr=False)
+
+    def strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        """Also those in which a rank has only the updates to its own rows."""
+        found, direct = super().strategies(args, given, wish), []
+        for (target, *others), results in found:
+            split = target.split_of(self.at.dims[0])
+            if split is None or others[0].split_of(self.at.position):
+                continue
+            pieces = tuple(map(tuple, self.rows.array.searchsorted(target.pieces(split, self.at.lengths[0])).tolist()))
+            layouts = [
+                canonical(Layout(each.mesh, [*each.splits, DimSplit(dim, split.axes, pieces)], each.partial), arg.shape)
+                for each, arg, dim in zip(others, args[1:], [self.at.position, *[0] * len(self.at.dims)])
+            ]
+            direct.append(Strategy((target, *layouts), results))
+        return tuple(dict.fromkeys([*direct, *found]))
+
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        for index, shape in ([5, 0, 6, 2, 5], (5, 3)), (np.s_[1:, [2, 0]], (6, 2)), (np.eye(7, 3, -3) > 0, (3,)):
+            yield from (_example(adds, lambda index=index: index, (7, 3), shape) for adds in (False, True))
+
+
+def _example(adds: bool, subscript: Callable[..., Any], *shapes: tuple[int, ...]) -> Example:
+    def lazy(target: Tensor, updates: Tensor, *index: Tensor) -> Any:
+        return getattr(target.at[subscript(*index)], "add" if adds else "set")(updates)
+
+    def whole(target: Array, updates: Array, *index: Array) -> Array:
+        changed = target.copy()
+        write: Any = np.add.at if adds else np.ndarray.__setitem__
+        write(changed, subscript(*index), updates)
+        return changed
+
+    return Example(lazy, shapes, [("float64", "float64", "int64")[: len(shapes)], "int8"], whole)
 
 
 @implements("at")
@@ -177,8 +211,18 @@ class _Places:
             raise ShapeError(
                 f"the values are {updates.shape}, but the index selects {shape}. Give values that broadcast to that."
             )
+        varies = updates.size > 1
         updates = subscript.to_plain(broadcast_to(reshape(updates, updates.shape[extra:]), shape))
         at, indices = address(target, subscript.indices, subscript.index_shape)
+        lists = [index for index in subscript.indices.values() if not isinstance(index, Tensor)]
+        if len(at.index_shape) == 1 and len(lists) == len(at.looked_up) == len(at.dims):
+            lists = np.broadcast_arrays(*lists)
+            # The sort is stable, so that repeated indices keep their order.
+            order = lists[0].argsort(kind="stable")
+            if varies and (np.diff(order) < 0).any():
+                updates = updates.take(order, at.position)
+            put = Put(subscript.runs, at, adds, Literal(lists[0][order]))
+            return apply(put, target, updates, *(index[order] for index in lists))
         return apply(Update(subscript.runs, at, adds), target, updates, *indices)
 
 
