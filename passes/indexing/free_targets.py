@@ -35,7 +35,10 @@ def free_targets(program: Program) -> Program:
         if node in copied:
             view = node.results[0].at(node.results[0].layout)
             # A stitch of one part is a copy.
-            nodes += [Node(node.op, node.args, (view,), node.source), Node(Stitch(), (view,), node.results, node.source)]
+            nodes += [
+                Node(node.op, node.args, (view,), node.source),
+                Node(Stitch(), (view,), node.results, node.source),
+            ]
         else:
             nodes.append(node)
     return tuple(nodes)

@@ -19,7 +19,7 @@ from boxing.ir import Array, Literal, Node, Op, Program, Shape, Value
 from boxing.ir.op import result_specs
 from boxing.ir.structure import Constant
 from boxing.ops.indexing.addressing import Addressing
-from boxing.ops.indexing.scatter import Update
+from boxing.ops.indexing.scatter import Put, Update
 from boxing.ops.indexing.static_gather import Pick
 from boxing.ops.shape.joining import Concatenate
 from boxing.ops.shape.reshaping import Reshape
@@ -66,8 +66,7 @@ class _Sweep:
             self.indexed.update(node.results)
 
     def visit(self, node: Node) -> None:
-        if _sets_everything(node):
-            node = Node(Reshape(node.args[1].shape), node.args[1:], node.results, node.source)
+        node = _plainest(node)
         if len(node.results) == 1 and (value := node.results[0]) in self.indexed and self.views.get(value):
             views = self.views[value]
             share = sum(twins[0].results[0].spec.size for twins in views.values()) / value.spec.size
@@ -104,9 +103,23 @@ class _Sweep:
         return True
 
 
-def _sets_everything(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, Update) and not op.adds and not op.at.dims and op.runs == whole_runs(node.args[0].shape)
+def _plainest(node: Node) -> Node:
+    """Evenly spaced lists are slices, and setting every element is taking the new ones."""
+    op, args = node.op, node.args
+    if isinstance(op, Pick) and (run := _as_run(op.index.array)):
+        op, args = Slice(_with(whole_runs(args[0].shape), op.dim, run)), args[:1]
+    elif isinstance(op, Put) and len(op.at.dims) == 1 and (run := _as_run(op.rows.array)):
+        op, args = Update(_with(op.runs, op.at.dims[0], run), Addressing((), (), (), ()), op.adds), args[:2]
+    if isinstance(op, Update) and not op.adds and not op.at.dims and op.runs == whole_runs(args[0].shape):
+        op, args = Reshape(args[0].shape), args[1:]
+    return node if op is node.op else Node(op, args, node.results, node.source)
+
+
+def _as_run(index: Array) -> Run | None:
+    if index.ndim != 1 or not index.size:
+        return None
+    step = int(index[1] - index[0]) if index.size > 1 else 1
+    return Run(int(index[0]), index.size, step) if step and (np.diff(index) == step).all() else None
 
 
 def _is_view(node: Node) -> bool:

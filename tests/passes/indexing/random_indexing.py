@@ -68,7 +68,9 @@ class Program:
             return lambda v: np.roll(v[last], shifts, (0, 1)) + v[other]
         if kind == "join":
             cut = rng.randrange(1, shape[dim])
-            parts = [self._subscript([n if d == dim else shape[d] for d in (0, 1)], None) for n in (cut, shape[dim] - cut)]
+            parts = [
+                self._subscript([n if d == dim else shape[d] for d in (0, 1)], None) for n in (cut, shape[dim] - cut)
+            ]
             return lambda v: np.concatenate([v[last][parts[0]], v[other][parts[1]]], dim)
         if kind == "pad":
             mode, starts = rng.choice(["wrap", "edge", "reflect"]), [rng.choices(range(3), k=2) for _ in range(2)]
