@@ -31,7 +31,7 @@ def free_targets(program: Program) -> Program:
             early[node] = [each for each in found if uses.position[each] > uses.position[node] and each not in moved]
             moved.update(early[node])
     nodes = []
-    for node in (each for node in program if node not in moved for each in (*early.get(node, ()), node)):
+    for node in [each for step in program if step not in moved for each in (*early.get(step, ()), step)]:
         if node in copied:
             view = node.results[0].at(node.results[0].layout)
             # A stitch of one part is a copy.

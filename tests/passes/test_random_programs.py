@@ -8,6 +8,7 @@ from boxing.cost.model import Topology, communication_seconds
 from boxing.passes.pipeline import SWITCHES
 from boxing.schedule.collective import Collective
 from boxing.schedule.fused import Stitch
+from tests.passes.indexing.random_indexing import Program
 from tests.passes.random_programs import exact_case, random_case
 
 SEEDS = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 40))
@@ -56,7 +57,8 @@ def passes_that_fire(graph):
 
 def test_each_pass_fires_in_a_fair_share_of_the_programs():
     graphs = [make(seed).graph for make in (random_case, exact_case) for seed in range(15)]
+    graphs += [Program(seed).graph() for seed in range(20)]
     counts = Counter(name for graph in graphs for name in passes_that_fire(graph))
     # regather needs a memory limit, and in_place changes the memory plan and not the program.
-    expected = {*SWITCHES, "halos"} - {"regather", "in_place"}
+    expected = {*SWITCHES, "halos", "hoist_boxings"} - {"regather", "in_place"}
     assert {name: counts[name] for name in expected if counts[name] < 3} == {}

@@ -11,7 +11,7 @@ import numpy as np
 
 import boxing as bx
 from boxing import B, S
-from tests.passes.indexing.support import put
+from tests.passes.indexing.support import graph_of, put
 
 
 def layouts_on(ranks):
@@ -38,6 +38,9 @@ class Program:
         for step in self.steps:
             values.append(step(values))
         return values[-1]
+
+    def graph(self):
+        return graph_of(self, self.shapes, [self.layout] * 2)
 
     def _index(self, dim, length):
         """Some way of selecting `length` places, where None is one place by an integer."""

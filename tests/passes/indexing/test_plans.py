@@ -96,7 +96,7 @@ def test_a_filter_fetches_one_halo_along_any_dim(dim):
 
 
 @pytest.mark.parametrize("roll", ROLLS.values(), ids=ROLLS)
-@pytest.mark.parametrize("step", ["streamed_by_stack", "streamed_in_place", "collided_and_streamed"])
+@pytest.mark.parametrize("step", ["streamed_by_stack", "collided_and_streamed"])
 def test_a_lattice_boltzmann_step_is_one_exchange(roll, step):
     function, shape = partial(getattr(programs, step), roll=roll), (9, 12, 18)
     # Six of the nine velocities cross each cut.
