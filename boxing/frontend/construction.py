@@ -12,13 +12,15 @@ import numpy as np
 from boxing.errors import ArgumentError, BoxingError, DTypeError, LayoutError, ShapeError
 from boxing.frontend.array import Array
 from boxing.frontend.deferred import DeferredArray
+from boxing.frontend.functions import require_ranks
+from boxing.frontend.moves import moved_once
 from boxing.frontend.ports import addend_of, as_ndarray
 from boxing.frontend.ragged_array import RaggedArray
-from boxing.frontend.reading import checked_root, require_ranks
+from boxing.frontend.reading import checked_root
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import as_dtype, as_shape, fitted
-from boxing.layouts import DimSplit, Layout, box_shape, part_of
+from boxing.layouts import DimSplit, Layout, Mesh, box_shape, part_of
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.job.team import mpi_team
@@ -106,7 +108,7 @@ def from_root(array: Any, layout: Layout, root: int = 0, *, comm: Comm | None = 
 
 
 def _scattered(array: Any, layout: Layout, root: int, comm: Comm) -> Array:
-    team, mesh = mpi_team(comm), layout.mesh
+    team, whole = mpi_team(comm), None
     found: Spec | BoxingError | None = None
     if team.rank == root:
         try:
@@ -118,16 +120,10 @@ def _scattered(array: Any, layout: Layout, root: int, comm: Comm) -> Array:
     if isinstance(spec, BoxingError):
         raise spec
     assert spec is not None
-    fit, held = fitted(layout, spec, "the array"), {}
-    for rank in mesh.ranks:
-        if team.rank == root == rank:
-            held[rank] = np.array(_part(whole, fit, rank), order="C")
-        elif team.rank == root:
-            team.send(np.asarray(_part(whole, fit, rank), order="C"), rank)
-        elif team.rank == rank:
-            held[rank] = np.empty(box_shape(fit.box(spec.shape, rank) or ()), spec.dtype)
-            team.receive(held[rank], root)
-    return Array(Shards(ArrayType(*spec, layout, team.comm, team.rank), held))
+    fit = fitted(layout, spec, "the array")
+    move = spec, Mesh(x=1, ranks=[root]).layout(), Layout(fit.mesh, fit.splits)
+    held = {r: addend_of(part, fit, r) for r, part in moved_once(whole, move, team, team.timeout).buffers.items()}
+    return Array(Shards(ArrayType(spec.shape, spec.dtype, layout, team.comm, team.rank), held))
 
 
 def _part(whole: NDArray, layout: Layout, rank: int) -> NDArray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -13,37 +14,42 @@ from boxing.backends.stretches import failing_step
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, RunError, UnknownNameError
 from boxing.frontend.array import Array
+from boxing.frontend.deferred import DeferredArray
 from boxing.frontend.ports import Port, check_replicas, unknown_name
 from boxing.frontend.ragged_port import PacketPort
 from boxing.frontend.variables import Variables, unset_error
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
-from boxing.runtime.arrays.results import Result
+from boxing.runtime.arrays.loans import Loans
+from boxing.runtime.arrays.pool import Pool
 from boxing.runtime.arrays.shards import ArrayType, Shards
-from boxing.runtime.execution.binding import Thunk, name_origin
+from boxing.runtime.execution.binding import Thunk, in_turn, name_origin
 from boxing.runtime.execution.bound_plan import BoundPlan, Buffers
 from boxing.runtime.execution.memory import read_only
 from boxing.runtime.execution.profile import Profile, measure
 from boxing.runtime.job.team import FORKED, Team
+from boxing.schedule.steps import OUTPUT, Space
 
 _CLOSED = "this executable is closed. Load the plan again."
 
 _PlainInput = tuple[str, Shape, DType, Any, NDArray]
 """An input's name, shape and dtype, the shortest index of this rank's part, and its memory."""
+_Part = tuple[Space, NDArray, Shape, DType, int]
+"""One rank's shard of an output: its name, its view, and the view's shape, dtype and bytes."""
 
 
 class Views(dict[str, Any]):
     """`exe.inputs` or `exe.outputs`: this rank's views by name, with None outside a tensor's mesh."""
 
-    __slots__ = ("_closed", "_kind", "_ragged")
+    __slots__ = ("_closed", "_kind", "ragged")
 
     def __init__(self, kind: str, views: Mapping[str, NDArray | None]) -> None:
         super().__init__(views)
-        self._kind, self._closed, self._ragged = kind, False, set[str]()
+        self._kind, self._closed, self.ragged = kind, False, set[str]()
 
     def __missing__(self, name: str) -> NoReturn:
-        if name in self._ragged:
+        if name in self.ragged:
             raise UnknownNameError(f'input "{name}" is ragged, so it has no view. Set it with exe.bind, then run().')
         raise RunError(_CLOSED) if self._closed else unknown_name(self._kind, name, self)
 
@@ -53,7 +59,7 @@ class Views(dict[str, Any]):
             remedy = f'Write into the view: exe.inputs["{name}"][...] = shard.' if self._kind == "input" else ""
             raise RunError(f'the view of {self._kind} "{name}" can\'t be replaced. {remedy}'.rstrip())
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self.clear()
         self._closed = True
 
@@ -82,7 +88,7 @@ class Executable:
         """Of the input and the output that have each name."""
         self._ports: dict[str, Port] = {}
         self._donated: set[str] = set()
-        self._results: list[tuple[str, Callable[[], Shards]]] = []
+        self._results: list[tuple[str, ArrayType, list[_Part]]] = []
         self._verdicts: list[tuple[Callable[[NDArray], None], NDArray]] = []
         outputs = {}
         for node in program:
@@ -105,11 +111,15 @@ class Executable:
                     name=f'output "{op.key}" of plan {self._series.key}'
                 )
                 self._forms.setdefault(op.key, []).append(form)
-                self._results.append((op.key, Result(form, shards, self._series).take))
+                parts = [(Space(OUTPUT, r, op.key), v, v.shape, v.dtype, v.nbytes) for r, v in shards.items()]
+                self._results.append((op.key, form, parts))
         dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
-        self.inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
-        self.inputs._ragged = self._ports.keys() - dense
-        self.outputs = Views("output", outputs)
+        self._inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
+        self._inputs.ragged = self._ports.keys() - dense
+        self._outputs = Views("output", outputs)
+        self._pool = Pool()
+        self._loans = Loans(machine, self._pool) if machine.borrowing and not debug else None
+        """None once the user has the views, which every call must then keep up to date."""
         self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
         self._bound: dict[str, Buffers | None] = {}
         """A bound value is saved only while its input's memory may hold something else."""
@@ -117,10 +127,25 @@ class Executable:
         self._ready = False
         self._plain: list[_PlainInput] | None = None
         """Set while a call that gives every input as a whole array needs no other checks."""
-        self._release = weakref.finalize(self, machine.release)
+        self._release = weakref.finalize(self, in_turn([machine.release, self._pool.close]))
         self._release.atexit = False
         if team.size > 1:
             _on_several_ranks.add(self)
+
+    @cached_property
+    def inputs(self) -> Views:
+        self._stop_borrowing()
+        return self._inputs
+
+    @cached_property
+    def outputs(self) -> Views:
+        self._stop_borrowing()
+        return self._outputs
+
+    def _stop_borrowing(self) -> None:
+        if self._loans is not None:
+            self._loans.settle()
+            self._loans = None
 
     def slices(self, name: str) -> tuple[slice, ...] | None:
         """This rank's part of an input or output, under the executable's communicator. None outside its mesh."""
@@ -137,12 +162,14 @@ class Executable:
         if not self._lock.acquire(False):
             self._refuse_thread()
         try:
-            self._run()
+            if self._loans is not None:
+                self._loans.settle()
+            self._run(self._calls)
         finally:
             self._lock.release()
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
-        """Copy the inputs in, run, and copy the outputs out."""
+        """One run on these inputs. The results own their memory, so later runs leave them alone."""
         if not self._lock.acquire(False):
             self._refuse_thread()
         try:
@@ -150,13 +177,13 @@ class Executable:
         finally:
             self._lock.release()
 
-    def _run(self) -> None:
+    def _run(self, calls: list[Thunk]) -> None:
         if not self._ready:
             self._prepare()
         self._series.count += 1
         call = None
         try:
-            for call in self._calls:
+            for call in calls:
                 call()
         except BaseException as error:
             self._poison(error, call)
@@ -184,12 +211,32 @@ class Executable:
                     self._feed(inputs)
                     break
             else:
+                if self._loans is not None:
+                    self._loans.held = {}
                 for name, _, _, index, view in plain:
                     view[...] = inputs[name] if index is None else inputs[name][index]
-        self._run()
-        results = {}
-        for name, take in self._results:
-            results[name] = Array(take())
+        loans, made = self._loans, None
+        if loans is None:
+            self._run(self._calls)
+        else:
+            calls, made = loans.calls()
+            try:
+                self._run(calls)
+            finally:
+                loans.held = made
+        results, take = {}, self._pool.take
+        for name, form, parts in self._results:
+            buffers = {}
+            for space, view, shape, dtype, size in parts:
+                if made and space in made:
+                    buffers[space[1]] = made[space]
+                else:
+                    buffers[space[1]] = buffer = take(shape, dtype, size)
+                    buffer[...] = view
+            shards = Shards(form, buffers, self._series.count)
+            if loans is not None:
+                loans.watch(shards)
+            results[name] = Array(shards)
         return results
 
     def bind(self, /, **inputs: Any) -> Self:
@@ -197,6 +244,8 @@ class Executable:
         self._require_usable()
         with self.variables._guard:
             self._plain = None
+            if self._loans is not None:
+                self._loans.settle()
             for name, shards in self._checked(inputs).items():
                 self._ports[name].write(shards)
                 self._bound[name] = self._ports[name].snapshot() if name in self._donated else None
@@ -205,6 +254,7 @@ class Executable:
     def profile(self, /, runs: int = 5, **inputs: Any) -> Profile:
         """Collective: time each step of some real runs, on these inputs or else on what `inputs` holds."""
         self._require_runnable()
+        self._stop_borrowing()
 
         def run(calls: list[Thunk]) -> None:
             plain, self._calls = self._calls, calls
@@ -222,10 +272,11 @@ class Executable:
     def close(self) -> None:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
         self._failure, self._ready, self._plain = _CLOSED, False, None
+        self._loans = None
         self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
         self._machine = BoundPlan(self.transport, self._series, [])
-        for part in self.inputs, self.outputs, self.variables:
-            part._close()
+        for part in self._inputs, self._outputs, self.variables:
+            part.close()
         self._release()
         self._team.collect()
 
@@ -238,7 +289,7 @@ class Executable:
     def __repr__(self) -> str:
         if self._failure is _CLOSED:
             return "Executable(closed)"
-        return f"Executable(({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}), on {self.transport})"
+        return f"Executable(({', '.join(self._inputs)}) -> ({', '.join(self._outputs)}), on {self.transport})"
 
     def _feed(self, inputs: Mapping[str, Any]) -> None:
         if not self._ready:
@@ -253,8 +304,18 @@ class Executable:
             elif name not in given and saved is not None:
                 given[name] = saved
                 self._bound[name] = saved if name in self._donated else None
+        if (loans := self._loans) is not None:
+            loans.held = {}
         for name, shards in given.items():
-            self._ports[name].write(shards)
+            port, value = self._ports[name], inputs.get(name)
+            is_dense = isinstance(value, Array) and not isinstance(value, DeferredArray) and type(port) is Port
+            if loans is None or name in self._bound or not is_dense:
+                port.write(shards)
+                continue
+            storage = inputs[name].storage
+            for rank in port.views:
+                if shards[rank] is not storage.buffers.get(rank) or not loans.borrow(name, rank, storage):
+                    port.write({rank: shards[rank]})
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Buffers]:
         given = {}
@@ -306,10 +367,11 @@ class Executable:
         self._series.in_flight = self._machine
         self._team.abandon(self._series, error)
         step = failing_step(error, call)
-        for bound in self._machine.bound:
-            if bound.call is step and not isinstance(error, RunError):
-                error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(bound.origin)}.")
-                break
+        origins = [bound.origin for bound in self._machine.bound if bound.call is step]
+        if self._machine.borrowing and (origin := self._machine.borrowing.origin_of(step)):
+            origins.append(origin)
+        if origins and not isinstance(error, RunError):
+            error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(origins[0])}.")
 
 
 _on_several_ranks: weakref.WeakSet[Executable] = weakref.WeakSet()

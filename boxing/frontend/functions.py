@@ -8,7 +8,6 @@ from functools import partial
 
 from boxing.backends import capabilities, choose_backend
 from boxing.errors import GraphError, RunError, short_line, user_line
-from boxing.frontend.reading import require_ranks
 from boxing.ir import Array, Node, Shard, Value
 from boxing.ir.structure import Assign, Check, Input, Output, Variable
 from boxing.layouts import Layout, box_shape
@@ -26,6 +25,15 @@ from boxing.runtime.job.team import ALONE, Team, team_of
 from boxing.runtime.transports import real, simulator
 from boxing.schedule.collective import Collective
 from boxing.schedule.steps import VARIABLE, Space
+
+
+def require_ranks(layout: Layout, comm: world.Comm | None) -> None:
+    size = 1 if comm is None else comm.size
+    if (needed := max(layout.mesh.ranks) + 1) > size:
+        raise RunError(
+            f"{layout.mesh!r} needs {needed} ranks, but there {'is' if size == 1 else 'are'} {size}. Launch with "
+            f"mpirun -n {needed}, or for a simulation give every rank's shard to bx.from_shards."
+        )
 
 
 def team_for(comm: world.Comm | None = None, transport: str = "auto", timeout: float | None = 600) -> Team:
@@ -57,8 +65,8 @@ def load_function(
     external = externalise(request.compiled)
     name = f"the plan loaded at {short_line(user_line())}"
 
-    def type_of(value: Value, layout: Layout | None, title: str = "") -> ArrayType:
-        return ArrayType(value.shape, value.dtype, layout or value.layout, team.comm, own_rank, seconds, name=title)
+    def type_of(value: Value, layout: Layout | None) -> ArrayType:
+        return ArrayType(value.shape, value.dtype, layout or value.layout, team.comm, own_rank, seconds)
 
     given, made, checks = {}, {}, []
     for node in program:

@@ -66,8 +66,8 @@ class Port:
         return {rank: whole[index] for rank, index in self.indices.items()}
 
     def write(self, shards: Buffers) -> None:
-        for rank, view in self.views.items():
-            view[...] = shards[rank]
+        for rank, shard in shards.items():
+            self.views[rank][...] = shard
 
     def snapshot(self) -> Buffers:
         return {rank: view.copy() for rank, view in self.views.items()}

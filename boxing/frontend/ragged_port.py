@@ -22,8 +22,8 @@ class PacketPort(Port):
         return self._packer.pack(value, self.views) if self.views else {}
 
     def write(self, shards: Buffers) -> None:
-        for rank, packet in self._words.items():
-            packet[: len(shards[rank])] = shards[rank]
+        for rank, shard in shards.items():
+            self._words[rank][: len(shard)] = shard
 
     def snapshot(self) -> Buffers:
         return {rank: packet[: packet[0]].copy() for rank, packet in self._words.items()}

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from boxing.errors import ArgumentError, RunError, ShapeError
+from boxing.frontend.functions import require_ranks
+from boxing.frontend.moves import KEPT_BYTES, moved_once
 from boxing.ir import Array as NDArray
-from boxing.ir import Shape
+from boxing.ir import Spec
 from boxing.ir.spec import accumulator
-from boxing.layouts import Layout, box_shape, part_of
+from boxing.layouts import Mesh, box_shape, part_of
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import UFUNCS
 from boxing.runtime.execution.bound_plan import Buffers
-from boxing.runtime.job.team import group_ranks, mpi_team
-from boxing.runtime.job.world import Comm, name_ranks
+from boxing.runtime.execution.workspace import workspace_of
+from boxing.runtime.job.team import group_ranks
+from boxing.runtime.job.world import name_ranks
 
 
 def by_rank(shards: Shards) -> Buffers:
+    shards.expose()
     # Always views, so that what the caller does to their shapes or flags stays with the caller.
     return {rank: buffer[...] for rank, buffer in shards.buffers.items()}
 
 
 def local(shards: Shards) -> NDArray | None:
     """This rank's shard, or None outside the mesh."""
+    shards.expose()
     buffer = shards.buffers.get(shards.type.rank)
     return None if buffer is None else buffer[...]
 
@@ -43,7 +47,13 @@ def is_everywhere(shards: Shards) -> bool:
 
 
 def whole(shards: Shards, action: str) -> NDArray:
-    """A view of the whole value, which every rank must have."""
+    """A writable view of the whole value, which every rank must have."""
+    value = _whole(shards, action)
+    shards.expose()
+    return value
+
+
+def _whole(shards: Shards, action: str) -> NDArray:
     if not is_everywhere(shards):
         raise RunError(
             f"{action} needs the whole value on every rank, but this array is {shards.type}. Call .numpy() on "
@@ -53,7 +63,7 @@ def whole(shards: Shards, action: str) -> NDArray:
 
 
 def only_element(shards: Shards, action: str) -> NDArray:
-    value = whole(shards, action)
+    value = _whole(shards, action)
     if value.size != 1:
         raise ShapeError(f"{action} needs an array of one element, but this one is {value.shape}. Use .numpy().")
     return value.reshape(())
@@ -67,19 +77,12 @@ def printed(shards: Shards) -> str | None:
 def to_numpy(shards: Shards) -> NDArray:
     """A copy of the whole value. Collective, unless every rank already has all of it."""
     if is_everywhere(shards):
-        return np.array(whole(shards, "numpy()"), order="C")
+        return np.array(_whole(shards, "numpy()"), order="C")
     if shards.type.comm is None:
-        return _assemble(shards.type, lambda rank, _: shards.buffer(rank))
-    team = mpi_team(shards.type.comm, shards.type.timeout)
-
-    def fetch(rank: int, shape: Shape) -> NDArray:
-        part = np.asarray(shards.buffer(rank), order="C") if rank == team.rank else np.empty(shape, form.dtype)
-        team.broadcast(part, rank)
-        return part
-
-    with team.exclusive():
-        form = _agreed(shards, "gathering an array")
-        return _assemble(form, fetch)
+        return _assemble(shards)
+    mesh, size = shards.layout.mesh, shards.type.comm.size
+    everyone = mesh if mesh.size == size else Mesh(x=size)
+    return _gathered(shards, everyone, "gathering an array")[shards.team.rank]
 
 
 def gather(shards: Shards, root: int) -> NDArray | None:
@@ -87,21 +90,19 @@ def gather(shards: Shards, root: int) -> NDArray | None:
     if shards.type.comm is None:
         return to_numpy(shards)
     root = checked_root(root, shards.type.comm.size)
-    team = mpi_team(shards.type.comm, shards.type.timeout)
+    return _gathered(shards, Mesh(x=1, ranks=[root]), f"gathering an array to rank {root}").get(shards.team.rank)
 
-    def fetch(rank: int, shape: Shape) -> NDArray:
-        if rank == root:
-            return shards.buffer(rank)
-        team.receive(part := np.empty(shape, form.dtype), rank)
-        return part
 
-    with team.exclusive():
-        form = _agreed(shards, f"gathering an array to rank {root}")
-        if team.rank == root:
-            return _assemble(form, fetch)
-        if team.rank in _contributors(form):
-            team.send(np.asarray(shards.buffer(team.rank), order="C"), root)
-    return None
+def _gathered(shards: Shards, mesh: Mesh, what: str) -> Buffers:
+    """The whole value on the ranks of `mesh`."""
+    with (team := shards.team).exclusive():
+        form = _agreed(shards, what)
+        move = Spec(form.shape, form.dtype), form.fitted, mesh.layout()
+        buffers = moved_once(Shards(form, shards.buffers), move, team, form.timeout).buffers
+    for buffer in buffers.values():
+        if buffer.nbytes > KEPT_BYTES:
+            workspace_of(team).pool.disown(buffer)
+    return buffers
 
 
 def _agreed(shards: Shards, what: str) -> ArrayType:
@@ -124,15 +125,6 @@ def checked_root(root: int, size: int) -> int:
     return operator.index(root)
 
 
-def require_ranks(layout: Layout, comm: Comm | None) -> None:
-    size = 1 if comm is None else comm.size
-    if (needed := max(layout.mesh.ranks) + 1) > size:
-        raise RunError(
-            f"{layout.mesh!r} needs {needed} ranks, but there {'is' if size == 1 else 'are'} {size}. Launch with "
-            f"mpirun -n {needed}, or for a simulation give every rank's shard to bx.from_shards."
-        )
-
-
 def _contributors(form: ArrayType) -> list[int]:
     """One holder of each shard or addend that isn't empty, in mesh order."""
     layout, mesh = form.fitted, form.layout.mesh
@@ -144,13 +136,14 @@ def _contributors(form: ArrayType) -> list[int]:
     ]
 
 
-def _assemble(form: ArrayType, fetch: Callable[[int, Shape], NDArray]) -> NDArray:
-    """The whole value, from one shard at a time. Every rank adds in the same order, and so gets the same bits."""
+def _assemble(shards: Shards) -> NDArray:
+    """The whole value of a simulated tensor. Addends combine in rank order, as they do in a job."""
+    form = shards.type
     layout, mesh = form.fitted, form.layout.mesh
     whole = np.empty(form.shape, accumulator(form.dtype) if layout.partial else form.dtype)
     for rank in _contributors(form):
         box = layout.box(form.shape, rank) or ()
-        part, place = fetch(rank, box_shape(box)), part_of(whole, box)
+        part, place = shards.buffer(rank), part_of(whole, box)
         if mesh.index_along(layout.partial_axes, mesh.positions[rank]) == 0:
             place[...] = part
         else:

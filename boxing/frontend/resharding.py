@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from boxing.compiler import compile_program
 from boxing.errors import ArgumentError, DTypeError
 from boxing.frontend.array import Array
-from boxing.frontend.executable import Executable
-from boxing.graph import Graph
+from boxing.frontend.functions import team_for
+from boxing.frontend.moves import moved
 from boxing.ir import Spec
 from boxing.ir.spec import fitted
-from boxing.layouts import Layout
 from boxing.passes.options import Options
-
-CACHED_PLANS = 16
-"""Each holds buffers for its arrays, so the least recently used is closed beyond this many."""
-
-_Move = tuple[Spec, Layout, Layout]
-_cache: dict[tuple[int, tuple[_Move, ...]], tuple[Executable, Any]] = {}
 
 
 def reshard(arrays: Any, layout: Any) -> Any:
@@ -58,20 +50,8 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
     comm = arrays[0].storage.type.comm
     if any(array.storage.type.comm != comm for array in arrays):
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
-    # The entry keeps the communicator's object alive, so its id can't pass to another.
-    key = id(comm), tuple(moves)
-    run, _ = _cache[key] = _cache.pop(key) if key in _cache else (_load(moves, comm), comm)
-    if len(_cache) > CACHED_PLANS:
-        _cache.pop(next(iter(_cache)))[0].close()
-    return list(run(**{str(index): array for index, array in enumerate(arrays)}).values())
-
-
-def _load(moves: Sequence[_Move], comm: Any) -> Executable:
-    graph = Graph()
-    for index, (spec, source, target) in enumerate(moves):
-        graph.output(str(index), graph.input(str(index), *spec, source, donate=True), target)
-    plan = compile_program(graph.program, Options())
-    exe = plan.load(comm, "simulate" if comm is None else "auto")
-    # It stays in the cache, where the user can't close it, and it never calls BLAS.
-    exe._machine.restore_threads()
-    return exe
+    transport = "simulate" if comm is None else "auto"
+    results = moved([array.storage for array in arrays], moves, team_for(comm, transport), transport, 600, Options())
+    for result, layout in zip(results, layouts):
+        result.type = result.type._replace(layout=layout)
+    return [Array(result) for result in results]

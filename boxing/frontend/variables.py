@@ -108,7 +108,7 @@ class Variables(Mapping[str, Array]):
             for rank, shard in storage.shards.items()
         }
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._closed, self._storage, self._ports = True, {}, {}
 
 

@@ -75,6 +75,12 @@ class Pool:
         buffer[...] = source
         return buffer
 
+    def disown(self, buffer: Array) -> None:
+        """Let a buffer's memory go when it dies, and not come back."""
+        if (lease := _leases.pop(id(buffer), None)) is not None:
+            self._total -= lease.size
+            lease.block.discard()
+
     def close(self) -> None:
         """Free the idle blocks now, and the others as they return."""
         self._closed = True

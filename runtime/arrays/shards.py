@@ -52,6 +52,9 @@ class Shards:
         self.borrowers: tuple[Callable[[], Callable[[], None] | None], ...] = ()
         """Weak references to the calls by which executables copy the values that they may yet be asked for."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shards, (self.type, self.buffers, self.run)
+
     @property
     def spec(self) -> Spec:
         return Spec(self.type.shape, self.type.dtype)

@@ -6,7 +6,6 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import accumulate
@@ -15,9 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from boxing.errors import RunError, short_line, user_line
-from boxing.ir import Array
 from boxing.runtime.execution.bound_plan import Hosts, RunCounter
-from boxing.runtime.execution.memory import as_bytes
 from boxing.runtime.job import blas, process
 from boxing.runtime.job.watchdog import Watchdog
 from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_ranks
@@ -25,18 +22,9 @@ from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_r
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 600.0
-DATA_TAG, GROUP_TAG, FIRST_PLAN_TAG = 1, 2, 3
+GROUP_TAG, FIRST_PLAN_TAG = 1, 2
 
 FORKED = "this process is a forked child of a rank, and no rank itself. Run plans and gather arrays in its parent."
-
-MAX_MESSAGE_BYTES = 2**30
-"""Longer messages go in parts, as many MPI libraries count in 32 bits."""
-
-
-def chunks(array: Array) -> Iterator[Array]:
-    """The parts in which a flat array travels."""
-    step = max(1, MAX_MESSAGE_BYTES // array.itemsize)
-    return (array[start : start + step] for start in range(0, len(array), step))
 
 
 class ThreadGuard:
@@ -146,27 +134,15 @@ class MpiTeam(Team):
             )
         return [entry[2] for entry in entries]
 
-    def finish(self, requests: list[Any], buffers: object, peers: Collection[int] | None = None) -> None:
+    def finish(self, requests: list[Any], buffers: object) -> None:
         """Wait for transfers that belong to the operation that the last `allgather` began."""
         series, test = self.series, mpi().Request.Testall
         try:
-            self.watchdog.wait(lambda: test(requests), series, lambda: (series.name, peers or series.members))
+            self.watchdog.wait(lambda: test(requests), series, lambda: (series.name, series.members))
         except BaseException as error:
             series.in_flight = requests, buffers
             self.abandon(series, error)
             raise
-
-    def broadcast(self, array: Array, root: int) -> None:
-        self.finish([self.private.Ibcast(part, root) for part in chunks(as_bytes(array))], array)
-
-    def send(self, array: Array, peer: int) -> None:
-        self._transfer(self.private.Isend, array, peer)
-
-    def receive(self, array: Array, peer: int) -> None:
-        self._transfer(self.private.Irecv, array, peer)
-
-    def _transfer(self, start: Callable[..., Any], array: Array, peer: int) -> None:
-        self.finish([start(part, peer, DATA_TAG) for part in chunks(as_bytes(array))], array, [peer])
 
     @cached_property
     def hosts(self) -> Hosts:

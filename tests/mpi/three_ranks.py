@@ -15,6 +15,7 @@ from mpi4py import MPI
 import boxing as bx
 from boxing import B, P, S
 from boxing.backends import capabilities
+from boxing.frontend.functions import load_function, team_for
 from boxing.runtime.transports import real, shared
 from tests.mpi.soak import soak
 from tests.runtime.support import assert_holds, identity_graph
@@ -216,6 +217,25 @@ def test_too_little_shared_memory_is_refused_or_falls_back_with_one_warning(tran
                 warnings.simplefilter("always")
                 assert [total(SUM.load(), 2) for _ in range(2)] == [6, 6]
             assert WORLD.allreduce(len(said)) == 1
+
+
+def test_a_small_plan_beside_another_takes_no_mapping_and_no_communicator(transport):
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("/boxing-")
+
+    team, loaded = team_for(None, transport), []
+    other = bx.compile(identity_graph((9,), "float32", MESH.layout(P()), MESH.layout(B)))
+    loaders = [lambda plan: load_function(plan, team, transport)]
+    if transport == "shared":
+        loaders.append(lambda plan: plan.load(transport=transport))
+    for load in loaders:
+        loaded.append(load(SUM))
+        before = mappings()
+        with mock.patch.object(team, "private", mock.Mock(wraps=team.private)) as private:
+            loaded += [load(other) for _ in range(3)]
+        assert mappings() == before and not private.Create_group.called
+    addend = bx.from_local(np.ones(9, "float32"), MESH.layout(P()))
+    assert_holds(bx.Array(loaded[1].call([addend.storage])[0]), np.full(9, 3, "float32"))
 
 
 def test_closed_and_dropped_plans_give_everything_back(transport):

@@ -282,3 +282,48 @@ def test_a_simulation_of_too_many_ranks_is_refused():
     layout = bx.Mesh(x=5000).layout(S(0))
     with pytest.raises(LimitError, match="5,000 ranks"):
         bx.compile(identity_graph((8,), float, layout, layout)).simulate(x=np.ones(8))
+
+
+LARGE = np.arange(300.0 * 400).reshape(300, 400)
+
+
+def large_step(transport):
+    g = bx.Graph()
+    x = g.input("x", LARGE.shape, float, ROWS)
+    g.output("y", np.sqrt(x * x) + 1)
+    g.output("total", (x * 2).sum(0), WHOLE)
+    return bx.compile(g).load(transport=transport)
+
+
+def test_a_result_passed_to_another_plan_is_not_copied(transport):
+    seen = []
+
+    def noted(x):
+        seen.append(address(x))
+        return -x
+
+    g, options = bx.Graph(), {"in_layouts": ROWS, "out": (LARGE.shape, float, ROWS)}
+    g.output("y", y := bx.local_map(noted, g.input("x", LARGE.shape, float, ROWS), **options))
+    g.output("z", bx.local_map(noted, y, **options))
+    x = large_step(transport)(x=LARGE)["y"]
+    y = bx.compile(g).load(transport=transport)(x=x)["y"]
+    assert sorted(seen) == sorted(address(shard) for array in (x, y) for shard in array.shards.values())
+    assert_holds(y, -LARGE - 1)
+
+
+def test_the_views_show_the_last_call_whatever_became_of_its_arrays(transport):
+    for spoil in "nothing", "input", "output", "run":
+        exe = large_step(transport)
+        x = exe(x=exe(x=LARGE)["y"])["y"]
+        out = exe(x=x)
+        assert_holds(out["total"], (2 * LARGE + 4).sum(0))
+        for shard in {"input": x, "output": out["y"]}[spoil].shards.values() if "put" in spoil else ():
+            shard[...] = -1
+        if spoil == "run":
+            exe.run()
+        if (mine := exe.slices("x")) is not None:
+            np.testing.assert_array_equal(exe.inputs["x"], LARGE[mine] + 2)
+            np.testing.assert_array_equal(exe.outputs["y"], LARGE[mine] + 3)
+        view = exe.outputs["y"]
+        assert_holds(exe(x=0 * LARGE)["y"], np.ones_like(LARGE))
+        assert view is None or (view == 1).all()

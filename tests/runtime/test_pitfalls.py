@@ -11,7 +11,6 @@ import boxing as bx
 from boxing import B, P, S
 from boxing.passes.lowering import limits
 from boxing.runtime.execution import binding
-from boxing.runtime.job import team
 from tests.runtime.support import addends, assert_holds, boxed, identity_graph, mesh_of
 
 TWO, THREE, FOUR, SIX, SQUARE = mesh_of(x=2), mesh_of(x=3), mesh_of(x=4), mesh_of(x=6), mesh_of(x=2, y=2)
@@ -121,7 +120,7 @@ def test_half_precision_is_added_in_single(transport):
 def test_long_messages_go_in_parts(transport):
     x = np.arange(21 * 9, dtype="int32").reshape(21, 9)
     pending = addends([x, 2 * x, -2 * x], THREE.layout(P()))
-    with mock.patch.object(limits, "MAX_MESSAGE_BYTES", 40), mock.patch.object(team, "MAX_MESSAGE_BYTES", 40):
+    with mock.patch.object(limits, "MAX_MESSAGE_BYTES", 40):
         for target in THREE.layout(B), THREE.layout(S(1)), bx.Mesh(x=1, ranks=[1]).layout(B):
             assert_holds(boxed(x, THREE.layout(S(0)), target, transport), x)
             assert_holds(boxed(pending, pending.layout, target, transport), x)
