@@ -1,4 +1,4 @@
-"""Compare SmolLM2 with what transformers computes. It runs on every rank of a job.
+"""Compare SmolLM2 with what transformers computes. As a module, it runs on every rank of a job.
 
 mpirun -n 4 python -m tests.training.real_model CASES/llama.json STRATEGY DATA MODEL
 """
@@ -15,12 +15,12 @@ from examples.llm.generation import Generator
 from examples.llm.model import Llama, make_strategy
 
 
-def compare(case, name, mesh):
+def compare(case, name, mesh, transport="auto"):
     folder, prompt = model_folder(case["model"]), case["prompt_ids"]
     config = read_config(folder)
     strategy = make_strategy(name, mesh, config)
 
-    generator = Generator(config, strategy, folder, len(prompt), len(case["greedy_ids"]))
+    generator = Generator(config, strategy, folder, len(prompt), len(case["greedy_ids"]), transport)
     assert generator.continuation(prompt) == case["greedy_ids"]
     (logits,) = generator.prefill(tokens=[prompt], start=0)["logits"].numpy()
     top = np.argsort(-logits)[: len(case["last_position_top_ids"])]
@@ -31,7 +31,8 @@ def compare(case, name, mesh):
     model.graph.output("loss", loss, model.whole)
     for key, gradient in zip(wanted, bx.grad(loss, [model.weights[key] for key in wanted])):
         model.graph.output(key, np.sqrt((gradient * gradient).sum()), model.whole)
-    found = bx.compile(model.graph).load(share=generator.prefill)(tokens=[prompt[:-1]], targets=[prompt[1:]])
+    exe = bx.compile(model.graph).load(transport=transport, share=generator.prefill)
+    found = exe(tokens=[prompt[:-1]], targets=[prompt[1:]])
 
     errors = {
         "logits": float(np.abs(logits[top] / case["last_position_top_logits"] - 1).max()),

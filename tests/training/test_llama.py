@@ -16,7 +16,8 @@ from examples.llm.finetuning import Trainer
 from examples.llm.generation import Generator
 from examples.llm.model import Llama, make_strategy
 from tests.launch import ROOT, mpirun
-from tests.training import tiny
+from tests.shared_job import on_ranks
+from tests.training import real_model, tiny
 
 SCRIPT = ROOT / "examples" / "llama.py"
 SETUPS = [
@@ -71,14 +72,17 @@ def slopes():
     return of
 
 
-def check_gradients(folder, weights, setup, slopes):
+def check_gradients(folder, weights, setup, slopes, transport="simulate"):
     config = read_config(folder)
     llama = Llama(config, strategy_for(config, *setup))
     loss = llama.loss(3, 5)
     llama.graph.output("loss", loss)
     for name, gradient in zip(llama.weights, bx.grad(loss, llama.weights.values())):
         llama.graph.output(name, gradient)
-    found = bx.compile(llama.graph).simulate(tokens=ROWS[:, :-1], targets=ROWS[:, 1:], **weights)
+    exe = bx.compile(llama.graph).load(transport=transport)
+    for name in exe.variables:
+        exe.variables[name] = weights[name]
+    found = exe(tokens=ROWS[:, :-1], targets=ROWS[:, 1:])
     assert float(found["loss"]) == pytest.approx(tiny.loss_of(weights, ROWS), rel=1e-5)
     for name, (way, slope) in slopes(folder).items():
         assert np.vdot(found[name].numpy(), way) == pytest.approx(slope, rel=1e-3, abs=1e-5), name
@@ -93,12 +97,26 @@ def test_a_tied_table_gets_the_gradients_of_both_uses(tmp_path, slopes):
     check_gradients(tmp_path, tiny.write_model(tmp_path, tie_word_embeddings=True)[1], ("2d", 3, 2), slopes)
 
 
-@pytest.mark.parametrize("setup", SETUPS, ids=str)
-def test_decoding_with_the_cache_gives_the_tokens_of_decoding_without(model, setup):
+def check_decoding(model, setup, transport):
     folder, config, weights = model
-    generator = Generator(config, strategy_for(config, *setup), folder, 4, 8, "simulate")
+    generator = Generator(config, strategy_for(config, *setup), folder, 4, 8, transport)
     for prompt in [3, 1, 4, 1], [27, 18, 28, 18]:
         assert generator.continuation(prompt) == tiny.greedy(weights, prompt, 8)
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=str)
+def test_decoding_with_the_cache_gives_the_tokens_of_decoding_without(model, setup):
+    check_decoding(model, setup, "simulate")
+
+
+def check_2d_on_real_ranks(model, slopes):
+    for transport in "shared", "mpi":
+        check_decoding(model, ("2d", 2, 3), transport)
+        check_gradients(model[0], model[2], ("2d", 2, 3), lambda folder: slopes, transport)
+
+
+def test_2d_decodes_and_differentiates_on_real_ranks(model, slopes):
+    on_ranks(6, check_2d_on_real_ranks, model, slopes(model[0]))
 
 
 def test_2d_lays_the_weights_out_as_its_table_says(model):
@@ -242,7 +260,19 @@ def test_a_tokenizer_that_was_saved_with_truncation_reads_the_whole_text(model, 
     assert read_tokenizer(tmp_path).encode(words(range(9))).ids == list(range(9))
 
 
-@pytest.mark.skipif("BOXING_CASES" not in os.environ, reason="BOXING_CASES names no folder with llama.json")
+needs_cases = pytest.mark.skipif(
+    "BOXING_CASES" not in os.environ, reason="BOXING_CASES names no folder with llama.json"
+)
+
+
+@needs_cases
 def test_smollm2_under_2d_matches_transformers():
+    case = json.loads(Path(os.environ["BOXING_CASES"], "llama.json").read_text())
+    assert max(real_model.compare(case, "2d", bx.Mesh(data=2, model=2), "simulate").values()) < 1e-3
+
+
+@pytest.mark.long
+@needs_cases
+def test_smollm2_under_2d_matches_transformers_on_real_ranks():
     case = Path(os.environ["BOXING_CASES"], "llama.json")
     assert "same tokens" in mpirun(4, "-m", "tests.training.real_model", case, "2d", 2, 2, timeout=300).stdout
