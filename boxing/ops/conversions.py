@@ -40,9 +40,11 @@ def common_type(*arrays: Any) -> Any:
 
 @implements(np.isreal)
 def isreal(x: Tensor) -> Tensor:
-    return x.imag == 0
+    result: Tensor = x.imag == 0
+    return result
 
 
 @implements(np.iscomplex)
 def iscomplex(x: Tensor) -> Tensor:
-    return x.imag != 0
+    result: Tensor = x.imag != 0
+    return result

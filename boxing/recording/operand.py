@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -25,14 +25,21 @@ from boxing.recording.writes import (
 
 Function = Callable[..., Any]
 NO_KEYWORDS: dict[str, Any] = {}
+T = TypeVar("T")
 
 
-def _method(function: Function) -> Callable[..., Any]:
+class _Method(Protocol):
+    """A method that returns an operand of its owner's class."""
+
+    def __get__(self, instance: T, owner: Any) -> Callable[..., T]: ...
+
+
+def _method(function: Function) -> _Method:
     def method(self: Operand, *args: Any, **kwargs: Any) -> Any:
         return self.__dispatch__(function, (self, *args), kwargs)
 
     method.__doc__ = f"As `numpy.{function.__name__}`."
-    return method
+    return cast(_Method, method)
 
 
 def _unary(function: Function) -> Callable[[Any], Any]:
@@ -143,7 +150,7 @@ class Operand:
     __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
     __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
     __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
-    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)  # type: ignore[assignment]
+    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
     __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
     __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
     __hash__ = object.__hash__
@@ -180,13 +187,15 @@ class Operand:
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: Any = True
-    ) -> Any:
+    ) -> Self:
         if not copy and order in "KA" and self.dtype == dtype:
             return self
-        return self.__record__(converted, (self, dtype, order, casting), NO_KEYWORDS)
+        result: Self = self.__record__(converted, (self, dtype, order, casting), NO_KEYWORDS)
+        return result
 
-    def copy(self, order: str = "C") -> Any:
-        return self.__record__(np.copy, (self, order), NO_KEYWORDS)
+    def copy(self, order: str = "C") -> Self:
+        result: Self = self.__record__(np.copy, (self, order), NO_KEYWORDS)
+        return result
 
     def conjugate(self) -> Any:
         return self.__record__(np.conjugate, (self,), NO_KEYWORDS) if self.dtype.kind == "c" else self
@@ -199,8 +208,9 @@ class Operand:
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        return self.__record__(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs)
+    def reshape(self, *shape: Any, **kwargs: Any) -> Self:
+        result: Self = self.__record__(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs)
+        return result
 
     def transpose(self, *axes: Any) -> Any:
         return self.__record__(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), NO_KEYWORDS)
@@ -240,8 +250,9 @@ class Operand:
             raise GraphError(f"an array of {self.dtype} has no imaginary part to set. Give it a complex dtype.")
         self.imag[...] = value
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.__record__(operator.getitem, (self, index), NO_KEYWORDS)
+    def __getitem__(self, index: Any) -> Self:
+        result: Self = self.__record__(operator.getitem, (self, index), NO_KEYWORDS)
+        return result
 
     def __len__(self) -> int:
         if not self.shape:

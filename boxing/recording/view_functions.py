@@ -114,7 +114,8 @@ class _Probe:
 def _empty(view: View, shape: Shape) -> View:
     if view.type.size:
         found: Any = subscripted(*view, (None, ...))
-        view = View(*subscripted(*found, slice(0)))  # type: ignore[misc]
+        found = subscripted(found[0], found[1], slice(0))
+        view = View(*found)
     return View(view.type.then(Reshaped(shape), Spec(shape, view.type.dtype), [0] * len(shape)), view.starts)
 
 
@@ -136,7 +137,7 @@ def _reshaped(view: View, function: Function, args: Sequence[Any], kwargs: dict[
         return None
     shape = np.empty(kind.shape, "V0").reshape(named.get("shape", -1)).shape
     if order == "F":
-        (reversed_view,) = views_from(view, np.transpose, [None], {}) or ()
+        (reversed_view,) = views_from(view, np.transpose, [None], {}) or []
         found = _reshaped(reversed_view, np.reshape, [None, shape[::-1]], {})
         return found and views_from(found[0], np.transpose, [None], {})
     try:

@@ -171,7 +171,7 @@ def call_into(out: Any, function: Callable[..., Any], args: Any, kwargs: dict[st
     outs = out if isinstance(out, tuple) else (out,)
     elementwise = isinstance(function, np.ufunc) and not function.signature
     where = kwargs.pop("where", True) if elementwise else True
-    casting = kwargs.pop("casting", "same_kind") if isinstance(function, np.ufunc) else "unsafe"
+    casting: Any = kwargs.pop("casting", "same_kind") if isinstance(function, np.ufunc) else "unsafe"
     results = function(*args, **kwargs)
     results = list(results) if len(outs) > 1 else [results]
     for place, (target, result) in enumerate(zip(outs, results)):

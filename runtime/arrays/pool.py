@@ -28,7 +28,7 @@ class Block:
         self.memory = memory
         # NumPy traces a view's base back only as far as an object that is no array. So every view of an array
         # made on this one keeps that array alive.
-        self.export = PickleBuffer(memory.data)
+        self.export: Any = PickleBuffer(memory.data)
         self.users: weakref.WeakSet[Any] = weakref.WeakSet()
         """Those with bindings to it, which must `forget` them before its memory can go."""
 

@@ -241,7 +241,8 @@ class Function:
 
 
 def _check_type(given: ArrayType, expected: Any) -> None:
-    wanted = ArrayType(*expected[:4], rank=0)
+    shape, dtype, layout, comm = expected[:4]
+    wanted = ArrayType(shape, dtype, layout, comm, rank=0)
     if given[:2] != wanted[:2] or given.fitted != wanted.fitted:
         raise ArgumentError(f"the plan takes {wanted}, but was given {given}.")
     if given.comm is not None and given.comm != wanted.comm:

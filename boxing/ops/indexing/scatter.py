@@ -113,7 +113,8 @@ class Update(Op):
         tape, at = indices[0].tape, replace(self.at, dims=tuple(range(len(self.at.dims))))
         numbers = reshape(arange(tape, math.prod(at.index_shape)), at.index_shape)
         written = apply(Update(whole_runs(at.lengths), at, False), full(tape, at.lengths, -1), numbers, *indices)
-        return apply(Take(at), written, *indices) == numbers
+        result: Tensor = apply(Take(at), written, *indices) == numbers
+        return result
 
     def describe(self) -> str:
         places = [*map(str, self.runs), *[str(self.at)] * bool(self.at.dims)]

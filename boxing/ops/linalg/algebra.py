@@ -52,7 +52,8 @@ def kron(a: Any, b: Any) -> Tensor:
     outer, inner = with_ndim(tape.tensor(a), ndim), with_ndim(tape.tensor(b), ndim)
     blocks = outer.reshape([n for length in outer.shape for n in (length, 1)])
     within = inner.reshape([n for length in inner.shape for n in (1, length)])
-    return (blocks * within).reshape([m * n for m, n in zip(outer.shape, inner.shape)])
+    result: Tensor = (blocks * within).reshape([m * n for m, n in zip(outer.shape, inner.shape)])
+    return result
 
 
 def _matrix_and_vector(name: str, matrix: Any, vector: Any) -> tuple[Tensor, Tensor]:

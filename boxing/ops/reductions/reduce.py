@@ -282,4 +282,5 @@ def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Ten
 
 @implements(np.ptp)
 def ptp(a: Tensor, axis: Any = None, out: None = None, keepdims: bool = False) -> Tensor:
-    return a.max(axis, out, keepdims) - a.min(axis, out, keepdims)
+    result: Tensor = a.max(axis, out, keepdims) - a.min(axis, out, keepdims)
+    return result

@@ -107,7 +107,8 @@ def _with_odd_reflections(a: Tensor, dim: int, before: int, after: int, skipped:
 
     def turned(x: Tensor, edge: int, start: int, count: int) -> Tensor:
         inner = flip(slice_along(x, dim, start, start + count), dim)
-        return (2 * slice_along(x, dim, edge, edge + 1) - inner).astype(x.dtype)
+        result: Tensor = (2 * slice_along(x, dim, edge, edge + 1) - inner).astype(x.dtype)
+        return result
 
     while before or after:
         length = a.shape[dim]
