@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import boxing as bx
-from boxing import P, S, resharding
+from boxing import P, S
+from boxing.frontend import moves
+from boxing.runtime.job.team import ALONE
 from tests.passes.support import scattered
 
 MESH = bx.Mesh(x=3)
@@ -22,14 +24,15 @@ def test_reshard_keeps_the_container_and_the_values():
 
 def test_repeated_call_reuses_its_plan_and_leaves_earlier_results_alone():
     rng = np.random.default_rng(1)
-    resharding._cache.clear()
+    cache = moves._caches[ALONE]
+    cache.clear()
     calls = [scattered(rng, (4,), "float64", PENDING) for _ in range(4)]
     results = [bx.reshard(array, WHOLE) for array, _ in calls]
-    assert len(resharding._cache) == 1
+    assert len(cache) == 1
     assert [result.numpy().tolist() for result in results] == [whole.tolist() for _, whole in calls]
-    for length in range(resharding.CACHED_PLANS + 3):
+    for length in range(moves.CACHED_PLANS + 3):
         bx.reshard(scattered(rng, (length,), "int8", ROWS)[0], WHOLE)
-    assert len(resharding._cache) == resharding.CACHED_PLANS
+    assert len(cache) == moves.CACHED_PLANS
 
 
 def test_bare_array_is_refused_with_the_way_to_wrap_it():

@@ -12,6 +12,7 @@ import numpy as np
 
 import boxing as bx
 from boxing import B, P, S
+from boxing.backends.stretches import HOT_RUNS
 
 
 def now_and_then(rng):
@@ -53,7 +54,8 @@ def soak(transport, runs, pause=now_and_then):
             assert (exe.outputs[f"{name} gathered"] == value).all(), (name, run)
             assert (exe.outputs[f"{name} columns"] == value[own[name][1]] * (weights + 2)).all(), (name, run)
         assert exe.outputs["count"] == counted, run
-        if run == runs // 4:
+        # A plan that becomes hot loads LLVM, once.
+        if run in (runs // 4, HOT_RUNS):
             settled = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - settled
     assert grown < 4096, f"memory grew by {grown} KiB"

@@ -200,7 +200,7 @@ def test_a_kernel_that_one_rank_lacks_is_used_by_none(transport):
 
 def test_runs_back_to_back_stay_right_with_one_slow_rank(transport):
     for slow in 0, 2:
-        soak(transport, runs=60, pause=lambda random, slow=slow: 0.001 * (slow == RANK))
+        soak(transport, runs=80, pause=lambda random, slow=slow: 0.001 * (slow == RANK))
 
 
 def test_the_fences_that_other_processors_need_work(transport):

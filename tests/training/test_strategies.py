@@ -11,6 +11,16 @@ def activation(strategy):
     return strategy.graph().input("h", (4, 5, 6), float, strategy.mesh.layout())
 
 
+def assert_only_copies(h, *dims):
+    nodes, value = list(h.tape.nodes), h.value
+    first, second = bx.annotate(h, *dims), bx.annotate(h, *dims)
+    assert h.tape.nodes == nodes and first.value is second.value is value
+    first[0] = 1
+    assert first.value is not value and h.value is value
+    h[0] = 2
+    assert h.value is not value and second.value is value
+
+
 @pytest.mark.parametrize(
     "name, spec", [("batch", ["data"]), ("fsdp", ["data"]), ("tensor", ["data"]), ("2d", ["data", None, "model"])]
 )
@@ -30,13 +40,12 @@ def test_an_annotation_lays_out_the_tensor_and_its_gradient(name, spec):
     ],
 )
 def test_an_annotation_with_no_rule_or_only_axes_of_size_one_does_nothing(name, mesh, dims):
-    h = activation(bx.Strategy(name, mesh))
-    assert bx.annotate(h, *dims) is h
+    assert_only_copies(activation(bx.Strategy(name, mesh)), *dims)
 
 
 def test_without_a_strategy_an_annotation_does_nothing():
-    for h in bx.Graph().input("h", (4,), float, MESH.layout()), np.ones(4):
-        assert bx.annotate(h, "batch") is h
+    assert_only_copies(bx.Graph().input("h", (4,), float, MESH.layout()), "batch")
+    assert bx.annotate(h := np.ones(4), "batch") is h
 
 
 def test_rules_apply_in_order_while_their_axes_are_free():
