@@ -13,7 +13,7 @@ _LIBRARIES = ("boxing", "numpy", "opt_einsum", "runpy")
 
 def user_line() -> str:
     """`file:line` of the innermost call that is not in this package or in NumPy."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
     while frame is not None:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"

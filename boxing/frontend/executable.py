@@ -17,7 +17,7 @@ from boxing.frontend.array import Array
 from boxing.frontend.deferred import DeferredArray
 from boxing.frontend.ports import Port, check_replicas, unknown_name
 from boxing.frontend.ragged_port import PacketPort
-from boxing.frontend.variables import Variables, unset_error
+from boxing.frontend.variables import Variables, VariableStore, unset_error
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
@@ -71,7 +71,7 @@ class Executable:
         self,
         program: Program,
         machine: BoundPlan,
-        variables: Variables,
+        store: VariableStore,
         form_of: Callable[..., ArrayType],
         rank: int,
         team: Team,
@@ -79,11 +79,11 @@ class Executable:
         topology: Topology | None = None,
     ) -> None:
         self._program, self._topology = program, topology or Topology()
-        self.variables = variables
+        self.variables, self._store = Variables(store), store
         self.transport = machine.transport
         self._machine, self._series, self._calls = machine, machine.series, machine.calls
         self._team, self._debug, self._rank = team, debug, rank
-        self._lock = variables._guard.lock
+        self._lock = store.guard.lock
         self._forms: dict[str, list[ArrayType]] = {}
         """Of the input and the output that have each name."""
         self._ports: dict[str, Port] = {}
@@ -241,8 +241,8 @@ class Executable:
 
     def bind(self, /, **inputs: Any) -> Self:
         """Set inputs once, for the calls that leave them out."""
-        self._require_usable()
-        with self.variables._guard:
+        self.require_usable()
+        with self._store.guard:
             self._plain = None
             if self._loans is not None:
                 self._loans.settle()
@@ -266,7 +266,7 @@ class Executable:
             finally:
                 self._calls = plain
 
-        with self.variables._guard:
+        with self._store.guard:
             return measure(self._program, self._topology, self._machine, self._team, runs, run)
 
     def close(self) -> None:
@@ -275,7 +275,7 @@ class Executable:
         self._loans = None
         self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
         self._machine = BoundPlan(self.transport, self._series, [])
-        for part in self._inputs, self._outputs, self.variables:
+        for part in self._inputs, self._outputs, self._store:
             part.close()
         self._release()
         self._team.collect()
@@ -335,18 +335,18 @@ class Executable:
                 "two threads used this executable at once, so the ranks may have paired the runs of different "
                 "threads. Load the plan again, and use it from one thread at a time."
             )
-        raise RunError(self.variables._guard.refusal)
+        raise RunError(self._store.guard.refusal)
 
     def _disable(self, reason: str) -> None:
         self._failure, self._ready, self._plain = self._failure or reason, False, None
 
-    def _require_usable(self) -> None:
+    def require_usable(self) -> None:
         if self._failure is not None:
             raise RunError(self._failure)
 
     def _require_runnable(self) -> None:
-        self._require_usable()
-        if unset := self.variables._unset():
+        self.require_usable()
+        if unset := self._store.unset():
             raise unset_error(unset)
 
     def _prepare(self) -> None:
@@ -379,7 +379,7 @@ _on_several_ranks: weakref.WeakSet[Executable] = weakref.WeakSet()
 
 def _disable_in_child() -> None:
     for exe in _on_several_ranks:
-        exe._disable(FORKED)
+        exe._disable(FORKED)  # noqa: SLF001
 
 
 os.register_at_fork(after_in_child=_disable_in_child)

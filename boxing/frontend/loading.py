@@ -13,7 +13,7 @@ from boxing.errors import ArgumentError, LimitError, RunError
 from boxing.frontend.array import Array
 from boxing.frontend.executable import Executable
 from boxing.frontend.ports import unknown_name
-from boxing.frontend.variables import Variables
+from boxing.frontend.variables import Variables, VariableStore
 from boxing.ir import Spec
 from boxing.ir.structure import Assign, Input, Variable
 from boxing.layouts import Layout
@@ -62,7 +62,8 @@ def simulate(request: LoadRequest, values: Mapping[str, Any]) -> dict[str, Array
     for name in values.keys() - declared:
         raise unknown_name("input or variable", name, declared)
     loader = _Loader(request, ALONE, Simulated(), math.inf, None, False)
-    loader.variables.update({name: value for name, value in values.items() if name in loader.variables})
+    variables = Variables(loader.store)
+    variables.update({name: value for name, value in values.items() if name in variables})
     with loader.finish() as exe:
         return exe(**{name: value for name, value in values.items() if name not in exe.variables})
 
@@ -89,7 +90,7 @@ class _Loader:
         self._rank = world.presumed_rank() if isinstance(transport, Simulated) else team.rank
         shared = self._shared_variables(share)
         declared = {node.op.key: node.op for node in request.nodes if isinstance(node.op, Variable)}
-        new = [op for name, op in declared.items() if name not in (shared or ())]
+        new = [op for name, op in declared.items() if name not in (shared.storage if shared else ())]
         ranks = ranks_of(request.nodes)
         if isinstance(transport, Simulated):
             self._check_simulation(ranks)
@@ -104,33 +105,33 @@ class _Loader:
             require_host_memory(team, sum(_bytes_on(op, team.rank) for op in [*new, *inputs]))
             ranks = (team.rank,)
         forms = {name: self._form_of(op.spec, op.layout) for name, op in declared.items()}
-        self.variables = Variables(forms, ranks, team, shared)
+        self.store = VariableStore(forms, ranks, team, shared)
 
     def finish(self) -> Executable:
-        request, variables = self._request, self.variables
+        request, store = self._request, self.store
         machine = self._machine(request.compiled)
         program, topology = request.compiled.program, request.topology
-        exe = Executable(program, machine, variables, self._form_of, self._rank, self._team, self._debug, topology)
-        variables._initialise(request.initial)
+        exe = Executable(program, machine, store, self._form_of, self._rank, self._team, self._debug, topology)
+        store.initialise(request.initial)
         if request.initializer is not None:
             self._run_initializer(request.initializer)
         return exe
 
     def _run_initializer(self, initializer: Compiled) -> None:
-        unset = self.variables._unset()
+        unset = self.store.unset()
         program = tuple(n for n in initializer.program if not isinstance(n.op, Assign) or n.op.key in unset)
         assigned = {node.op.key for node in program if isinstance(node.op, Assign)}
         if not assigned:
             return
         machine = self._machine(replace(initializer, program=program))
-        nobody = Variables({}, (), self._team, None)
+        nobody = VariableStore({}, (), self._team, None)
         with Executable(program, machine, nobody, self._form_of, self._rank, self._team, False) as once:
             once.run()
         for name in assigned:
-            self.variables._storage[name].is_set = True
+            self.store.storage[name].is_set = True
 
     def _machine(self, compiled: Compiled) -> BoundPlan:
-        transport, spaces, members = self._transport, self.variables._spaces(), ranks_of(compiled.program)
+        transport, spaces, members = self._transport, self.store.spaces(), ranks_of(compiled.program)
         if not isinstance(transport, Simulated):
             return real.bind_plan(compiled, self._request.lower, spaces, self._team, transport, self._timeout)
         grouped = [tuple(rank for rank in host if rank in members) for host in transport.hosts or ()]
@@ -144,26 +145,27 @@ class _Loader:
     def _form_of(self, spec: Spec, layout: Layout) -> ArrayType:
         return ArrayType(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)
 
-    def _shared_variables(self, share: Executable | None) -> Variables | None:
+    def _shared_variables(self, share: Executable | None) -> VariableStore | None:
         if share is None:
             return None
         if not isinstance(share, Executable):
             raise ArgumentError(f"share= is a {type(share).__name__}. Pass an executable that plan.load returned.")
-        share._require_usable()
-        if share._team is not self._team or (share.transport == "simulate") != isinstance(self._transport, Simulated):
+        share.require_usable()
+        store = share.variables.store
+        if store.team is not self._team or (share.transport == "simulate") != isinstance(self._transport, Simulated):
             raise ArgumentError(
                 "the executable given as share= runs on other ranks, or only one of the two is simulated. "
                 "Load both on the same communicator."
             )
-        return share.variables
+        return store
 
-    def _require_agreement(self, shared: Variables | None) -> None:
+    def _require_agreement(self, shared: VariableStore | None) -> None:
         request = self._request
         settings: dict[str, object] = {"transport": self._transport, "debug": self._debug}
         settings["whole_job"] = request.whole_job
         settings |= {f'variable "{name}" has init': value for name, value in request.initial.items()}
         if shared is not None:
-            settings |= {f'shared variable "{name}" has is_set': each.is_set for name, each in shared._storage.items()}
+            settings |= {f'shared variable "{name}" has is_set': each.is_set for name, each in shared.storage.items()}
         plans = [request.compiled, request.initializer] if request.initializer else [request.compiled]
         agreement.require_agreement(plans, settings, self._team)
 

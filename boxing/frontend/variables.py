@@ -29,32 +29,69 @@ class Storage:
     is_set: bool = False
 
 
-class Variables(Mapping[str, Array]):
-    """`exe.variables`: gets and sets by copy. `_storage[name]` has the memory itself."""
+class VariableStore:
+    """The memory of one executable's variables, as loading, running and checkpoints use it."""
 
     def __init__(
-        self, forms: Mapping[str, ArrayType], ranks: Iterable[int], team: Team, share: Variables | None
+        self, types: Mapping[str, ArrayType], ranks: Iterable[int], team: Team, share: VariableStore | None
     ) -> None:
-        self._team, self._closed = team, False
-        self._guard: ThreadGuard = ThreadGuard(_IN_USE) if share is None else share._guard
+        self.team, self._closed = team, False
+        self.guard: ThreadGuard = ThreadGuard(_IN_USE) if share is None else share.guard
         """Held during runs too. Executables that share variables have the same one."""
-        self._storage: dict[str, Storage] = {}
+        self.storage: dict[str, Storage] = {}
         self._ports: dict[str, Port] = {}
-        for name, form in forms.items():
-            if share is not None and name in share:
-                _check_shareable(name, form, share._ports[name].form)
-                storage = share._storage[name]
+        for name, form in types.items():
+            if share is not None and name in share.storage:
+                _check_shareable(name, form, share.port(name).form)
+                storage = share.storage[name]
             else:
                 boxes = {rank: form.fitted.box(form.shape, rank) for rank in ranks}
                 storage = Storage({r: zeros(box_shape(box), form.dtype) for r, box in boxes.items() if box is not None})
-            self._storage[name] = storage
+            self.storage[name] = storage
             self._ports[name] = Port("variable", name, form, storage.shards)
 
+    def port(self, name: str) -> Port:
+        if self._closed:
+            raise RunError("this executable is closed, and its variables are gone. Read them before close().")
+        if name not in self._ports:
+            raise unknown_name("variable", name, self._ports)
+        return self._ports[name]
+
+    def write(self, name: str, shards: Buffers) -> None:
+        self._ports[name].write(shards)
+        self.storage[name].is_set = True
+
+    def initialise(self, initial: Mapping[str, Literal]) -> None:
+        for name in self.unset():
+            if name in initial:
+                port, whole = self._ports[name], initial[name].array
+                self.write(name, {r: _initial_shard(port, whole, r) for r in port.views})
+
+    def unset(self) -> list[str]:
+        return [name for name, storage in self.storage.items() if not storage.is_set]
+
+    def spaces(self) -> dict[Space, NDArray]:
+        return {
+            Space("variable", rank, name): as_bytes(shard)
+            for name, storage in self.storage.items()
+            for rank, shard in storage.shards.items()
+        }
+
+    def close(self) -> None:
+        self._closed, self.storage, self._ports = True, {}, {}
+
+
+class Variables(Mapping[str, Array]):
+    """`exe.variables`: gets and sets by copy."""
+
+    def __init__(self, store: VariableStore) -> None:
+        self.store = store
+
     def __getitem__(self, name: str) -> Array:
-        port = self._port(name)
-        if not self._storage[name].is_set:
+        port = self.store.port(name)
+        if not self.store.storage[name].is_set:
             raise unset_error([name])
-        with self._guard:
+        with self.store.guard:
             return Array(Shards(port.form._replace(name=port.title), port.snapshot()))
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -62,54 +99,25 @@ class Variables(Mapping[str, Array]):
 
     def update(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Set several. None changes unless all the values are good. Collective where a layout has B axes."""
-        shards = {name: self._port(name).shards_of(value) for name, value in {**(values or {}), **more}.items()}
-        with self._guard:
+        store = self.store
+        shards = {name: store.port(name).shards_of(value) for name, value in {**(values or {}), **more}.items()}
+        with store.guard:
             for name in sorted(shards):
-                check_replicas(self._ports[name], shards[name], self._team)
+                check_replicas(store.port(name), shards[name], store.team)
             for name in shards:
-                self._write(name, shards[name])
+                store.write(name, shards[name])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._ports
+        return name in self.store.storage
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._ports)
+        return iter(self.store.storage)
 
     def __len__(self) -> int:
-        return len(self._ports)
+        return len(self.store.storage)
 
     def __repr__(self) -> str:
         return f"Variables({', '.join(self)})"
-
-    def _port(self, name: str) -> Port:
-        if self._closed:
-            raise RunError("this executable is closed, and its variables are gone. Read them before close().")
-        if name not in self._ports:
-            raise unknown_name("variable", name, self._ports)
-        return self._ports[name]
-
-    def _write(self, name: str, shards: Buffers) -> None:
-        self._ports[name].write(shards)
-        self._storage[name].is_set = True
-
-    def _initialise(self, initial: Mapping[str, Literal]) -> None:
-        for name in self._unset():
-            if name in initial:
-                port, whole = self._ports[name], initial[name].array
-                self._write(name, {r: _initial_shard(port, whole, r) for r in port.views})
-
-    def _unset(self) -> list[str]:
-        return [name for name, storage in self._storage.items() if not storage.is_set]
-
-    def _spaces(self) -> dict[Space, NDArray]:
-        return {
-            Space("variable", rank, name): as_bytes(shard)
-            for name, storage in self._storage.items()
-            for rank, shard in storage.shards.items()
-        }
-
-    def close(self) -> None:
-        self._closed, self._storage, self._ports = True, {}, {}
 
 
 def _initial_shard(port: Port, whole: NDArray, rank: int) -> NDArray:
@@ -117,7 +125,9 @@ def _initial_shard(port: Port, whole: NDArray, rank: int) -> NDArray:
 
 
 def unset_error(names: list[str]) -> RunError:
-    listed = ", ".join(f'"{name}"' for name in names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+    listed = ", ".join(f'"{name}"' for name in names[:8])
+    if len(names) > 8:
+        listed += f" and {len(names) - 8} more"
     return RunError(
         f"variable{'s' * (len(names) > 1)} {listed} {'have' if len(names) > 1 else 'has'} no value. "
         f'Give an init=, set exe.variables["{names[0]}"], or pass it to simulate by name.'

@@ -48,11 +48,11 @@ def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     All ranks must see the same file system. A file already at `path` stays whole until the new one is.
     """
     target, ports = _checked(path, exe, names)
-    team, action = exe._team, f"write {target}"
+    team, action = exe.variables.store.team, f"write {target}"
     calls = team.allgather("bx.save_checkpoint", (list(ports), secrets.token_hex(_TOKEN_BYTES)))
     if any(listed != list(ports) for listed, _ in calls):
         raise ArgumentError("the ranks are saving different variables. Pass the same names on every rank.")
-    if unset := [name for name in exe.variables._unset() if name in ports]:
+    if unset := [name for name in exe.variables.store.unset() if name in ports]:
         raise unset_error(unset)
     header = make_header({name: Spec(port.form.shape, port.form.dtype) for name, port in ports.items()})
     parts = [part for name, port in ports.items() for part in _own_parts(name, port, exe)]
@@ -73,11 +73,12 @@ def load_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     The file may come from any mesh, and its floats may have any width. If it doesn't suit, no variable changes.
     """
     source, ports = _checked(path, exe, names)
-    tensors = _together(exe._team, f"read {source}", lambda: _matching_tensors(source, ports, set(exe.variables)))
-    _require_same_file(exe._team, tensors)
+    store = exe.variables.store
+    tensors = _together(store.team, f"read {source}", lambda: _matching_tensors(source, ports, set(exe.variables)))
+    _require_same_file(store.team, tensors)
     for name, port in ports.items():
         shards = {rank: addend_of(tensors[name][index], port.layout, rank) for rank, index in port.indices.items()}
-        exe.variables._write(name, shards)
+        store.write(name, shards)
 
 
 def _checked(path: object, exe: Executable, names: Iterable[str] | None) -> tuple[Path, dict[str, Port]]:
@@ -88,9 +89,9 @@ def _checked(path: object, exe: Executable, names: Iterable[str] | None) -> tupl
         )
     if "\0" in str(path):
         raise CheckpointError(f"the path {path!r} has a NUL character, which no file's name can have. Check the path.")
-    exe._require_usable()
+    exe.require_usable()
     chosen = exe.variables if names is None else [names] if isinstance(names, str) else names
-    return Path(path), {name: exe.variables._port(name) for name in sorted(chosen)}
+    return Path(path), {name: exe.variables.store.port(name) for name in sorted(chosen)}
 
 
 def _together(team: Team, action: str, work: Callable[[], T]) -> T:
