@@ -14,8 +14,9 @@ from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Hosts, Ranks
 from boxing.passes.lowering.placement import Housing
 from boxing.passes.lowering.refs import address, merged, nbytes, reads_and_writes, with_refs
+from boxing.passes.lowering.shipments import Shipment
 from boxing.passes.memory.buffer_assignment import Slots
-from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.collective import Collective, Hop, Wait
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.steps import INPUT, OUTPUT, PRIVATE, VARIABLE, Compute, Copy, Ref, Space, Step
 
@@ -54,6 +55,8 @@ class Draft:
         self.compiled, self.slots, self.hosts, self.host = compiled, slots, hosts, host
         self.refs: dict[int, dict[Value, Ref]] = {rank: {} for rank in host}
         self._timelines = {rank: Timeline() for rank in host}
+        self.shipments: dict[tuple[Hop, Ranks], list[Shipment]] = {}
+        """Kept because a program repeats its hops."""
         self.housing = Housing(compiled, slots, hosts, host)
         for rank in host:
             self._write_computes(rank)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
-from boxing.cost.traffic import Delivery, deliveries
-from boxing.layouts import Box
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Ranks
 from boxing.passes.lowering.refs import nbytes, same_memory
 from boxing.passes.lowering.transfer import Addends, Round, Transfer
-from boxing.schedule.collective import Hop
 from boxing.schedule.steps import VARIABLE, Ref
 
 
@@ -28,30 +25,13 @@ class Job(NamedTuple):
     """Picks one of several ranks that could do a piece of the work."""
 
 
-@lru_cache(maxsize=4096)
-def deliveries_in(hop: Hop, group: Ranks) -> tuple[Delivery, ...]:
-    return tuple(delivery for rank in group for delivery in deliveries(hop, rank))
-
-
 def jobs_of(transfer: Transfer) -> list[Job]:
-    """The collective's deliveries, with those of one box from the same ranks made into one job."""
-    host_of, place = transfer.draft.hosts.of, {rank: at for at, rank in enumerate(transfer.group)}
-    jobs = []
+    """This host's shipments, but for packets."""
+    place, jobs = transfer.draft.hosts.places(transfer.group), []
     for member, hop in enumerate(transfer.hops):
-        wanted = () if hop.spec.varlen else deliveries_in(hop, transfer.group)
-        # Replicas are alike, so a host takes a box from only one of them, and from its own if it can.
-        nearest: dict[tuple[Box, int], Ranks] = {}
-        for target, box, sources in wanted if not hop.target.partial else ():
-            if (box, host_of[target][0]) not in nearest or host_of[sources[0]] is host_of[target]:
-                nearest[box, host_of[target][0]] = sources
-        targets: dict[tuple[Box, Ranks], list[int]] = {}
-        for target, box, sources in wanted:
-            if any(host_of[source] is not host_of[target] for source in sources):
-                sources = nearest.get((box, host_of[target][0]), sources)
-            targets.setdefault((box, sources), []).append(target)
-        for (box, sources), ranks in targets.items():
+        for targets, box, sources in () if hop.spec.varlen else transfer.shipments(member):
             read, write = partial(transfer.source, member, box=box), partial(transfer.target, member, box=box)
-            jobs.append(Job(sources, tuple(ranks), read, write, place[sources[0]] + place[ranks[0]]))
+            jobs.append(Job(sources, targets, read, write, place[sources[0]] + place[targets[0]]))
     return jobs
 
 
@@ -63,11 +43,11 @@ class _Arrival(NamedTuple):
     side: Ranks
     parts: list[Ref]
     """What to reduce. An entry stands in for its part until the message that brings it has a place."""
-    scale: int
+    result: Ref
 
 
 def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: bool) -> None:
-    hosts, here = transfer.draft.hosts, transfer.draft.refs
+    hosts, host, here = transfer.draft.hosts, transfer.draft.host, transfer.draft.refs
     scale, divide = (transfer.scale_each, transfer.divide_after) if reducing else (1, 1)
     outgoing: dict[tuple[int, int], list[Addends]] = {}
     incoming: dict[tuple[int, int], list[tuple[_Arrival, int]]] = {}
@@ -80,30 +60,34 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
         return tuple([transfer.readable(reader, trip.prepare, job.read(rank)) for rank in ranks])
 
     for job in jobs:
-        origins = hosts.sides(job.sources) if by_host else [(source,) for source in job.sources]
-        for side in hosts.sides(job.targets):
-            worker = side[job.turn % len(side)]
-            if all(hosts.of[source] is hosts.of[worker] for source in job.sources):
-                if worker in here:
-                    local.append((job, side))
-                continue
-            arrival = _Arrival(job, worker, side, [], late_scale)
-            for origin in origins:
+        sources_here, side = hosts.on(host, job.sources), hosts.on(host, job.targets)
+        if sources_here and len(side) < len(job.targets):
+            for origin in [sources_here] if by_host else [(source,) for source in sources_here]:
                 sender = origin[job.turn % len(origin)]
-                if worker not in here:
-                    if sender in here:
-                        outgoing.setdefault((sender, worker), []).append(addends(job, origin, sender))
-                elif sender not in here:
-                    incoming.setdefault((worker, sender), []).append((arrival, len(arrival.parts)))
-                    arrival.parts.append(job.write(worker))
-                elif len(origin) == 1 and early_scale == 1:
-                    arrival.parts.extend(addends(job, origin, worker))
-                else:
-                    _, (place,) = transfer.staging(worker, [job.write(worker)])
-                    transfer.combine(worker, trip.local, addends(job, origin, worker), place, early_scale)
-                    arrival.parts.append(place)
-            if worker in here:
-                arrivals.append(arrival)
+                part = addends(job, origin, sender)
+                for other in hosts.sides(job.targets):
+                    if other[0] not in here:
+                        outgoing.setdefault((sender, other[job.turn % len(other)]), []).append(part)
+        if not side:
+            continue
+        if len(sources_here) == len(job.sources):
+            local.append((job, side))
+            continue
+        worker = side[job.turn % len(side)]
+        result = job.write(worker)
+        arrival = _Arrival(job, worker, side, [], result)
+        for origin in hosts.sides(job.sources) if by_host else [(source,) for source in job.sources]:
+            sender = origin[job.turn % len(origin)]
+            if sender not in here:
+                incoming.setdefault((worker, sender), []).append((arrival, len(arrival.parts)))
+                arrival.parts.append(result)
+            elif len(origin) == 1 and early_scale == 1:
+                arrival.parts.extend(addends(job, origin, worker))
+            else:
+                _, (place,) = transfer.staging(worker, [result])
+                transfer.combine(worker, trip.local, addends(job, origin, worker), place, early_scale)
+                arrival.parts.append(place)
+        arrivals.append(arrival)
 
     for (worker, sender), expected in incoming.items():
         like = [arrival.parts[at] for arrival, at in expected]
@@ -114,8 +98,8 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
     for (sender, worker), parts in outgoing.items():
         transfer.send(sender, trip, worker, transfer.packed(sender, trip.send, parts, scale=early_scale))
     _within_host(transfer, trip, local, scale, divide)
-    for job, worker, side, arrived, scale in arrivals:
-        transfer.combine(worker, trip.arrive, tuple(arrived), job.write(worker), scale, divide)
+    for job, worker, side, arrived, result in arrivals:
+        transfer.combine(worker, trip.arrive, tuple(arrived), result, late_scale, divide)
         spread(transfer, trip, job.write, worker, side)
 
 

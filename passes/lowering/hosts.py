@@ -24,13 +24,31 @@ class Hosts:
         self.of = {rank: host for host in self.all for rank in host}
         self._groups: dict[tuple[Mesh, Ranks, Mesh | None], dict[int, Ranks]] = {}
         self._cuts: dict[tuple[Mesh, Ranks], set[Ranks]] = {}
+        self._sides: dict[Ranks, dict[int, Ranks]] = {}
+        self._places: dict[Ranks, dict[int, int]] = {}
 
-    def sides(self, ranks: Iterable[int]) -> list[Ranks]:
+    def _by_host(self, ranks: Ranks) -> dict[int, Ranks]:
+        sides = self._sides.get(ranks)
+        if sides is None:
+            found: dict[int, list[int]] = {}
+            for rank in ranks:
+                found.setdefault(self.of[rank][0], []).append(rank)
+            sides = self._sides[ranks] = {first: tuple(side) for first, side in found.items()}
+        return sides
+
+    def sides(self, ranks: Ranks) -> list[Ranks]:
         """`ranks` by host, in their order."""
-        found: dict[int, list[int]] = {}
-        for rank in ranks:
-            found.setdefault(self.of[rank][0], []).append(rank)
-        return list(map(tuple, found.values()))
+        return list(self._by_host(ranks).values())
+
+    def on(self, host: Ranks, ranks: Ranks) -> Ranks:
+        """Those of `ranks` that are on `host`."""
+        return self._by_host(ranks).get(host[0], ())
+
+    def places(self, group: Ranks) -> dict[int, int]:
+        """Each rank's index in the group."""
+        if group not in self._places:
+            self._places[group] = {rank: at for at, rank in enumerate(group)}
+        return self._places[group]
 
     def groups(self, pattern: Pattern, host: Ranks) -> list[Ranks]:
         """The groups of a collective that have a rank on `host`."""
@@ -38,7 +56,7 @@ class Hosts:
         if key not in self._groups:
             self._groups[key] = {rank: group for group in pattern.groups for rank in group}
         group_of = self._groups[key]
-        return list(dict.fromkeys(group_of[rank] for rank in host if rank in group_of))
+        return list({group[0]: group for rank in host if (group := group_of.get(rank))}.values())
 
     def _cuts_along(self, mesh: Mesh, axes: Ranks) -> set[Ranks]:
         """The different ways in which hosts cut the groups along `axes`, as each rank's side."""

@@ -8,14 +8,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
+from boxing.cost.traffic import Delivery, deliveries
 from boxing.ir import DType
 from boxing.layouts import Box, intersect
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.builder import box_of
-from boxing.passes.lowering.exchange import deliveries_in
 from boxing.passes.lowering.refs import BYTE, joined, nbytes
 from boxing.passes.lowering.transfer import Transfer
 from boxing.schedule.steps import Call, Ref
+
+
+def _deliveries(transfer: Transfer) -> list[tuple[int, Delivery]]:
+    """Of the whole group, each with its member."""
+    hops, group = transfer.hops, transfer.group
+    return [(member, each) for member, hop in enumerate(hops) for rank in group for each in deliveries(hop, rank)]
 
 
 def _common(transfer: Transfer, sender: int, receiver: int) -> list[tuple[int, Box]]:
@@ -102,13 +108,12 @@ def _all_to_all(transfer: Transfer, rank: int) -> bool:
 def _broadcast(transfer: Transfer, rank: int) -> bool:
     wanted: dict[int, list[tuple[int, Box]]] = {peer: [] for peer in transfer.group}
     own, roots = [], set()
-    for member, hop in enumerate(transfer.hops):
-        for target, box, (source,) in deliveries_in(hop, transfer.group):
-            if source != target:
-                roots.add(source)
-                wanted[target].append((member, box))
-            elif target == rank:
-                own.append((member, box))
+    for member, (target, box, (source,)) in _deliveries(transfer):
+        if source != target:
+            roots.add(source)
+            wanted[target].append((member, box))
+        elif target == rank:
+            own.append((member, box))
     if len(roots) != 1:
         return False
     (root,) = roots
@@ -127,7 +132,7 @@ def _broadcast(transfer: Transfer, rank: int) -> bool:
 
 
 def _reduce(transfer: Transfer, rank: int) -> bool:
-    wanted = [(member, each) for member, hop in enumerate(transfer.hops) for each in deliveries_in(hop, transfer.group)]
+    wanted = _deliveries(transfer)
     roots = {delivery.target for _, delivery in wanted}
     from_all = all(len(delivery.sources) == len(transfer.group) for _, delivery in wanted)
     if not (transfer.mpi_can_reduce and len(roots) == 1 and from_all):

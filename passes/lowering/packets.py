@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import product
 
 from boxing.passes.lowering import limits
-from boxing.passes.lowering.exchange import deliveries_in
 from boxing.passes.lowering.refs import nbytes, run_of, same_memory
 from boxing.passes.lowering.transfer import Transfer
 from boxing.schedule.steps import Copy, Ref
@@ -13,14 +12,12 @@ from boxing.schedule.steps import Copy, Ref
 
 def send_packets(transfer: Transfer) -> None:
     """Lower the collective's members that are packets. A receiver has room for all, so it needs no counts first."""
-    trip, here = transfer.only_round, transfer.here
+    trip, here = transfer.only_round, transfer.draft.refs
     for member, hop in enumerate(transfer.hops):
         if not hop.spec.varlen:
             continue
-        for target, box, (source,) in deliveries_in(hop, transfer.group):
-            if source not in here and target not in here:
-                continue
-            for index in product(*(range(*span) for span in box[:-1])):
+        for targets, box, (source,) in transfer.shipments(member):
+            for target, *index in product(targets, *(range(*span) for span in box[:-1])):
                 row = (*((at, at + 1) for at in index), box[-1])
                 if source not in here:
                     transfer.receive(target, trip, source, _flat(transfer.target(member, target, row)))

@@ -12,6 +12,7 @@ from boxing.passes.lowering import limits
 from boxing.passes.lowering.builder import Draft, Entry, Phase, box_of
 from boxing.passes.lowering.hosts import Ranks, pattern_of
 from boxing.passes.lowering.refs import BYTE, joined, nbytes, run_of, same_memory
+from boxing.passes.lowering.shipments import Shipment, shipments
 from boxing.passes.memory.buffer_assignment import travel_order
 from boxing.schedule.collective import Hop
 from boxing.schedule.steps import VARIABLE, Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
@@ -42,7 +43,7 @@ class Transfer:
         self.args, self.results = [node.args[at] for at in order], [node.results[at] for at in order]
         self.hops = [Hop(arg.spec, arg.layout, result.layout) for arg, result in zip(self.args, self.results)]
         self.sides = draft.hosts.sides(group)
-        self.here = tuple(rank for rank in group if rank in draft.refs)
+        self.here = draft.hosts.on(draft.host, group)
         self.host_shared = draft.slots.of[node.results[0]].host_shared
 
         self.reduction = "sum" if pattern.reduction == "avg" else pattern.reduction
@@ -70,6 +71,12 @@ class Transfer:
     def target(self, member: int, rank: int, box: Box | None = None) -> Ref:
         ref = self.draft.refs[rank][self.results[member]]
         return ref if box is None else _part(ref, box, box_of(self.results[member], rank))
+
+    def shipments(self, member: int) -> list[Shipment]:
+        key = self.hops[member], self.here
+        if key not in self.draft.shipments:
+            self.draft.shipments[key] = shipments(self.hops[member], self.group, self.draft.hosts, self.here)
+        return self.draft.shipments[key]
 
     def add(self, rank: int, phase: Phase, step: Step) -> None:
         self.draft.add(rank, Entry(phase, step, self.node))
