@@ -8,11 +8,11 @@ from benchmarks.frame import MPICH, SIZES, Benchmark, Contestant
 
 
 def bare_await(binder, step, origin):
-    series, stride, counter = binder._series, binder._stride, binder._counters[step.peer]
+    run_counter, stride, counter = binder._run_counter, binder._stride, binder._counters[step.peer]
     offset = step.mark - stride * (1 + step.previous_run)
 
     def await_peer():
-        goal = series.count * stride + offset
+        goal = run_counter.count * stride + offset
         while counter[0] < goal:
             pass
 
@@ -30,7 +30,7 @@ def bare_finish(binder, entries, origin):
 
 
 def bare_run(exe):
-    exe._series.count += 1
+    exe._run_counter.count += 1
     for call in exe._calls:
         call()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from boxing.cost.model import Topology
 from boxing.ir import Program
-from boxing.passes.memory.memory_limit import Economy
+from boxing.passes.memory.memory_limit import MemoryPolicy
 from boxing.passes.options import Options
 from boxing.passes.sharding.propagate import Choices
 
@@ -21,7 +21,7 @@ class Context:
     """The user's options, and what `retries.py` has chosen for this attempt."""
 
     options: Options
-    policy: Economy
+    policy: MemoryPolicy
     inferred: Choices | None = None
     """None keeps the layouts as written."""
 

@@ -17,7 +17,7 @@ from boxing.cost.model import Topology, bytes_received, communication_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
 from boxing.passes.manager import Context, Stages, run_phases
-from boxing.passes.memory.memory_limit import Economy, TooLarge, fit_memory
+from boxing.passes.memory.memory_limit import MemoryPolicy, TooLarge, fit_memory
 from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
 from boxing.passes.options import Options
 from boxing.passes.pipeline import BUCKET, KERNELS, ORDER, OVERLAP, PLACE, PREPARE, ROUTE, SIMPLIFY
@@ -46,7 +46,7 @@ def run_passes(recorded: Program, options: Options) -> Compilation:
     refusals = []
     for attempt in [options, *fallbacks] if options.optimize else [options]:
         try:
-            return _compile(recorded, Context(attempt, Economy(bucket_bytes=options.bucket_bytes)))
+            return _compile(recorded, Context(attempt, MemoryPolicy(bucket_bytes=options.bucket_bytes)))
         except TooLarge as refusal:
             refusals.append(refusal)
     smallest = min(refusals, key=lambda refusal: refusal.needed)
@@ -118,11 +118,11 @@ def _schedule(routed: Program, context: Context, stages: Stages) -> Compiled:
     options, policy = context.options, context.policy
     tiles = options.runs("fuse_kernels") and not options.reproducible
 
-    def scheduled(policy: Economy, stages: Stages) -> Compiled:
+    def scheduled(policy: MemoryPolicy, stages: Stages) -> Compiled:
         program = run_phases([BUCKET, OVERLAP, KERNELS], routed, replace(context, policy=policy), stages)
         return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"), tiles)
 
-    def attempt(policy: Economy) -> tuple[Program, MemoryProfile]:
+    def attempt(policy: MemoryPolicy) -> tuple[Program, MemoryProfile]:
         compiled = scheduled(policy, {})
         return compiled.program, memory_profile(compiled)
 

@@ -70,9 +70,9 @@ class Executable:
     def __init__(
         self,
         program: Program,
-        machine: BoundPlan,
+        plan: BoundPlan,
         store: VariableStore,
-        form_of: Callable[..., ArrayType],
+        type_of: Callable[..., ArrayType],
         rank: int,
         team: Team,
         debug: bool,
@@ -80,11 +80,11 @@ class Executable:
     ) -> None:
         self._program, self._topology = program, topology or Topology()
         self.variables, self._store = Variables(store), store
-        self.transport = machine.transport
-        self._machine, self._series, self._calls = machine, machine.series, machine.calls
+        self.transport = plan.transport
+        self._plan, self._run_counter, self._calls = plan, plan.run_counter, plan.calls
         self._team, self._debug, self._rank = team, debug, rank
         self._lock = store.guard.lock
-        self._forms: dict[str, list[ArrayType]] = {}
+        self._types: dict[str, list[ArrayType]] = {}
         """Of the input and the output that have each name."""
         self._ports: dict[str, Port] = {}
         self._donated: set[str] = set()
@@ -94,31 +94,31 @@ class Executable:
         for node in program:
             op = node.op
             if type(op) is Input and op.packer:
-                views = machine.inputs.get(op.key, {})
-                self._ports[op.key] = PacketPort(op.key, form_of(op.spec, op.layout), views, op.packer)
-                self._forms.setdefault(op.key, []).append(form_of(*op.packer.whole))
+                views = plan.inputs.get(op.key, {})
+                self._ports[op.key] = PacketPort(op.key, type_of(op.spec, op.layout), views, op.packer)
+                self._types.setdefault(op.key, []).append(type_of(*op.packer.whole))
             elif type(op) is Input:
-                self._ports[op.key] = Port("input", op.key, form_of(op.spec, op.layout), machine.inputs.get(op.key, {}))
-                self._forms.setdefault(op.key, []).append(self._ports[op.key].form)
+                self._ports[op.key] = Port("input", op.key, type_of(op.spec, op.layout), plan.inputs.get(op.key, {}))
+                self._types.setdefault(op.key, []).append(self._ports[op.key].type)
                 self._donated.update([op.key] * op.donate)
             elif isinstance(op, Output):
-                shards = {r: read_only(view) for r, view in machine.outputs.get(op.key, {}).items()}
+                shards = {r: read_only(view) for r, view in plan.outputs.get(op.key, {}).items()}
                 if isinstance(op, Check):
                     self._verdicts += [(op.verdict, shard) for shard in shards.values()]
                     continue
                 outputs[op.key] = shards.get(rank)
-                form = form_of(node.args[0].spec, op.layout)._replace(
-                    name=f'output "{op.key}" of plan {self._series.key}'
+                array_type = type_of(node.args[0].spec, op.layout)._replace(
+                    name=f'output "{op.key}" of plan {self._run_counter.key}'
                 )
-                self._forms.setdefault(op.key, []).append(form)
+                self._types.setdefault(op.key, []).append(array_type)
                 parts = [(Space(OUTPUT, r, op.key), v, v.shape, v.dtype, v.nbytes) for r, v in shards.items()]
-                self._results.append((op.key, form, parts))
+                self._results.append((op.key, array_type, parts))
         dense = {name: port for name, port in self._ports.items() if not isinstance(port, PacketPort)}
         self._inputs = Views("input", {name: _own_view(port.views, rank) for name, port in dense.items()})
         self._inputs.ragged = self._ports.keys() - dense
         self._outputs = Views("output", outputs)
         self._pool = Pool()
-        self._loans = Loans(machine, self._pool) if machine.borrowing and not debug else None
+        self._loans = Loans(plan, self._pool) if plan.borrowing and not debug else None
         """None once the user has the views, which every call must then keep up to date."""
         self._arenas = {id(view.base) for port in self._ports.values() for view in port.views.values() if view.size}
         self._bound: dict[str, Buffers | None] = {}
@@ -127,7 +127,7 @@ class Executable:
         self._ready = False
         self._plain: list[_PlainInput] | None = None
         """Set while a call that gives every input as a whole array needs no other checks."""
-        self._release = weakref.finalize(self, in_turn([machine.release, self._pool.close]))
+        self._release = weakref.finalize(self, in_turn([plan.release, self._pool.close]))
         self._release.atexit = False
         if team.size > 1:
             _on_several_ranks.add(self)
@@ -149,9 +149,9 @@ class Executable:
 
     def slices(self, name: str) -> tuple[slice, ...] | None:
         """This rank's part of an input or output, under the executable's communicator. None outside its mesh."""
-        if name not in self._forms:
-            raise unknown_name("input or output", name, self._forms)
-        first, *others = (form.layout.slices(form.shape, self._rank) for form in self._forms[name])
+        if name not in self._types:
+            raise unknown_name("input or output", name, self._types)
+        first, *others = (array_type.layout.slices(array_type.shape, self._rank) for array_type in self._types[name])
         if any(other != first for other in others):
             raise ArgumentError(f'"{name}" names an input and an output that lie differently. Rename one of them.')
         return first
@@ -180,7 +180,7 @@ class Executable:
     def _run(self, calls: list[Thunk]) -> None:
         if not self._ready:
             self._prepare()
-        self._series.count += 1
+        self._run_counter.count += 1
         call = None
         try:
             for call in calls:
@@ -225,7 +225,7 @@ class Executable:
             finally:
                 loans.held = made
         results, take = {}, self._pool.take
-        for name, form, parts in self._results:
+        for name, array_type, parts in self._results:
             buffers = {}
             for space, view, shape, dtype, size in parts:
                 if made and space in made:
@@ -233,7 +233,7 @@ class Executable:
                 else:
                     buffers[space[1]] = buffer = take(shape, dtype, size)
                     buffer[...] = view
-            shards = Shards(form, buffers, self._series.count)
+            shards = Shards(array_type, buffers, self._run_counter.count)
             if loans is not None:
                 loans.watch(shards)
             results[name] = Array(shards)
@@ -267,14 +267,14 @@ class Executable:
                 self._calls = plain
 
         with self._store.guard:
-            return measure(self._program, self._topology, self._machine, self._team, runs, run)
+            return measure(self._program, self._topology, self._plan, self._team, runs, run)
 
     def close(self) -> None:
         """Free the plan's memory, but for views and variables that are still in use. It waits for no other rank."""
         self._failure, self._ready, self._plain = _CLOSED, False, None
         self._loans = None
         self._calls, self._ports, self._results, self._verdicts, self._bound = [], {}, [], [], {}
-        self._machine = BoundPlan(self.transport, self._series, [])
+        self._plan = BoundPlan(self.transport, self._run_counter, [])
         for part in self._inputs, self._outputs, self._store:
             part.close()
         self._release()
@@ -361,14 +361,14 @@ class Executable:
     def _poison(self, error: BaseException, call: Thunk | None) -> None:
         self._ready, self._plain = False, None
         self._failure = (
-            f"run {self._series.count} of this executable failed part-way ({type(error).__name__}), so its memory "
+            f"run {self._run_counter.count} of this executable failed part-way ({type(error).__name__}), so its memory "
             "and its variables can't be trusted. Load the plan again, and set the variables anew."
         )
-        self._series.in_flight = self._machine
-        self._team.abandon(self._series, error)
+        self._run_counter.in_flight = self._plan
+        self._team.abandon(self._run_counter, error)
         step = failing_step(error, call)
-        origins = [bound.origin for bound in self._machine.bound if bound.call is step]
-        if self._machine.borrowing and (origin := self._machine.borrowing.origin_of(step)):
+        origins = [bound.origin for bound in self._plan.bound if bound.call is step]
+        if self._plan.borrowing and (origin := self._plan.borrowing.origin_of(step)):
             origins.append(origin)
         if origins and not isinstance(error, RunError):
             error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(origins[0])}.")
@@ -388,9 +388,9 @@ os.register_at_fork(after_in_child=_disable_in_child)
 def _plain_input(name: str, port: Port) -> _PlainInput:
     ((rank, view),) = port.views.items()
     slices = list(port.indices[rank][:-1])
-    while slices and slices[-1] == slice(0, port.form.shape[len(slices) - 1]):
+    while slices and slices[-1] == slice(0, port.type.shape[len(slices) - 1]):
         slices.pop()
-    return name, port.form.shape, port.form.dtype, slices[0] if len(slices) == 1 else tuple(slices) or None, view
+    return name, port.type.shape, port.type.dtype, slices[0] if len(slices) == 1 else tuple(slices) or None, view
 
 
 def _own_view(views: Buffers, rank: int) -> NDArray | None:

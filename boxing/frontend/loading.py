@@ -104,14 +104,14 @@ class _Loader:
             inputs = [node.op for node in request.compiled.program if type(node.op) is Input]
             require_host_memory(team, sum(_bytes_on(op, team.rank) for op in [*new, *inputs]))
             ranks = (team.rank,)
-        forms = {name: self._form_of(op.spec, op.layout) for name, op in declared.items()}
-        self.store = VariableStore(forms, ranks, team, shared)
+        types = {name: self._type_of(op.spec, op.layout) for name, op in declared.items()}
+        self.store = VariableStore(types, ranks, team, shared)
 
     def finish(self) -> Executable:
         request, store = self._request, self.store
-        machine = self._machine(request.compiled)
+        plan = self._bind(request.compiled)
         program, topology = request.compiled.program, request.topology
-        exe = Executable(program, machine, store, self._form_of, self._rank, self._team, self._debug, topology)
+        exe = Executable(program, plan, store, self._type_of, self._rank, self._team, self._debug, topology)
         store.initialise(request.initial)
         if request.initializer is not None:
             self._run_initializer(request.initializer)
@@ -123,14 +123,14 @@ class _Loader:
         assigned = {node.op.key for node in program if isinstance(node.op, Assign)}
         if not assigned:
             return
-        machine = self._machine(replace(initializer, program=program))
+        plan = self._bind(replace(initializer, program=program))
         nobody = VariableStore({}, (), self._team, None)
-        with Executable(program, machine, nobody, self._form_of, self._rank, self._team, False) as once:
+        with Executable(program, plan, nobody, self._type_of, self._rank, self._team, False) as once:
             once.run()
         for name in assigned:
             self.store.storage[name].is_set = True
 
-    def _machine(self, compiled: Compiled) -> BoundPlan:
+    def _bind(self, compiled: Compiled) -> BoundPlan:
         transport, spaces, members = self._transport, self.store.spaces(), ranks_of(compiled.program)
         if not isinstance(transport, Simulated):
             return real.bind_plan(compiled, self._request.lower, spaces, self._team, transport, self._timeout)
@@ -142,7 +142,7 @@ class _Loader:
             lowered, spaces, transport, choose_backend(compiled, [capabilities.of_this_process()])
         )
 
-    def _form_of(self, spec: Spec, layout: Layout) -> ArrayType:
+    def _type_of(self, spec: Spec, layout: Layout) -> ArrayType:
         return ArrayType(spec.shape, spec.dtype, layout, self._team.comm, self._rank, self._timeout)
 
     def _shared_variables(self, share: Executable | None) -> VariableStore | None:

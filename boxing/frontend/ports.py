@@ -29,18 +29,18 @@ _PYTHON_VALUES = (bool, int, float, complex, list, tuple)
 class Port:
     """An input or a variable, with the memory of its shards in this process."""
 
-    def __init__(self, kind: str, name: str, form: ArrayType, views: Buffers) -> None:
-        self.form, self.views = form, views
-        self.layout = form.fitted
+    def __init__(self, kind: str, name: str, array_type: ArrayType, views: Buffers) -> None:
+        self.type, self.views = array_type, views
+        self.layout = array_type.fitted
         self.title = f'{kind} "{name}"'
-        self._what = self.title if form.comm is None else f"{self.title} on rank {form.rank}"
+        self._what = self.title if array_type.comm is None else f"{self.title} on rank {array_type.rank}"
         self.indices: dict[int, Any] = {
-            rank: (*box_slices(self.layout.box(form.shape, rank) or ()), ...) for rank in views
+            rank: (*box_slices(self.layout.box(array_type.shape, rank) or ()), ...) for rank in views
         }
 
     def shards_of(self, value: Any) -> Buffers:
         """The parts of `value` that go into `views`. It checks the value, and copies and changes nothing."""
-        if isinstance(value, DeferredArray) and self.form.comm is None:
+        if isinstance(value, DeferredArray) and self.type.comm is None:
             value = value.simulated
         if isinstance(value, Array):
             return self._from_storage(value.storage)
@@ -52,10 +52,10 @@ class Port:
                 "Pass bx.from_local(addend, layout) or bx.from_shards(...)."
             )
         whole = self._typed(value) if type(value) in _PYTHON_VALUES else _plain_array(value, self._what)
-        if whole.shape != self.form.shape:
+        if whole.shape != self.type.shape:
             is_shard = any(whole.shape == view.shape for view in self.views.values())
             raise ShapeError(
-                f"{self._what} must be {self.form.shape}, but is {whole.shape}. "
+                f"{self._what} must be {self.type.shape}, but is {whole.shape}. "
                 + (
                     "For this rank's shard, pass bx.from_local(shard, layout, shape)."
                     if is_shard
@@ -75,17 +75,19 @@ class Port:
     def _from_storage(self, storage: Shards) -> Buffers:
         if not self.views:
             return {}
-        given, form = storage.type, self.form
-        if given[:4] == form[:4] and storage.buffers.keys() == self.views.keys():
+        given, array_type = storage.type, self.type
+        if given[:4] == array_type[:4] and storage.buffers.keys() == self.views.keys():
             return storage.buffers
-        if given.shape != form.shape:
-            raise ShapeError(f"{self._what} must be {form.shape}, but is {given.shape}. Pass an array of that shape.")
-        if given.layout is not form.layout and given.fitted != self.layout:
+        if given.shape != array_type.shape:
+            raise ShapeError(
+                f"{self._what} must be {array_type.shape}, but is {given.shape}. Pass an array of that shape."
+            )
+        if given.layout is not array_type.layout and given.fitted != self.layout:
             raise LayoutError(
                 f"{self._what} must lie as {self.layout!r}, but lies as {given.fitted!r}. "
                 "Move it with bx.reshard(array, layout), or declare it with the array's .layout."
             )
-        if given.comm is None or same_ranks(given.comm, form.comm):
+        if given.comm is None or same_ranks(given.comm, array_type.comm):
             shards = {rank: storage.buffer(rank) for rank in self.views}
         else:
             shards = {rank: self._offered(given.offered or {}, rank) for rank in self.views}
@@ -95,7 +97,7 @@ class Port:
 
     def _offered(self, offered: Mapping[int | None, NDArray], rank: int) -> NDArray:
         shard = offered.get(rank, offered.get(None) if len(self.views) == 1 else None)
-        if shard is None or shard.shape != box_shape(self.layout.box(self.form.shape, rank) or ()):
+        if shard is None or shard.shape != box_shape(self.layout.box(self.type.shape, rank) or ()):
             raise ArgumentError(
                 f"{self._what} needs the shard of rank {rank}, but the array lies on another communicator. "
                 "Make it with the plan's comm=, or for a simulation pass its .numpy()."
@@ -103,13 +105,13 @@ class Port:
         return shard
 
     def _check_dtype(self, dtype: DType) -> None:
-        expected = self.form.dtype
+        expected = self.type.dtype
         if dtype != expected and (dtype.isnative or dtype.newbyteorder() != expected):
             raise DTypeError(f'{self._what} must be {expected}, but is {dtype}. Convert it with .astype("{expected}").')
 
     def _typed(self, value: Any) -> NDArray:
         """Python's numbers have no width, so they take the declared dtype if they are of its kind and fit."""
-        dtype, natural = self.form.dtype, _plain_array(value, self._what)
+        dtype, natural = self.type.dtype, _plain_array(value, self._what)
         kinds, kind = "biufc", "f" if dtype == BFLOAT16 else dtype.kind.replace("i", "u")
         if natural.size and natural.dtype.kind not in kinds[: kinds.index(kind) + 1]:
             self._check_dtype(natural.dtype)
@@ -158,10 +160,10 @@ def check_replicas(port: Port, shards: Buffers, team: Team) -> None:
     layout, mesh = port.layout, port.layout.mesh
     if not layout.replica_axes:
         return
-    mine = {rank: _digest(shard, port.form.dtype) for rank, shard in shards.items()}
+    mine = {rank: _digest(shard, port.type.dtype) for rank, shard in shards.items()}
     digests = {
         rank: digest
-        for found in team.allgather(f"comparing the copies of {port.title}", mine, port.form.timeout)
+        for found in team.allgather(f"comparing the copies of {port.title}", mine, port.type.timeout)
         for rank, digest in found.items()
     }
     for first, *others in mesh.groups(layout.replica_axes):

@@ -13,8 +13,8 @@ from boxing.runtime.execution.bound_plan import Buffers
 class PacketPort(Port):
     """A ragged or sparse input. Its shards are live words."""
 
-    def __init__(self, name: str, form: ArrayType, views: Buffers, packer: Packer) -> None:
-        super().__init__("input", name, form, views)
+    def __init__(self, name: str, array_type: ArrayType, views: Buffers, packer: Packer) -> None:
+        super().__init__("input", name, array_type, views)
         self._packer = packer
         self._words = {rank: view[0] for rank, view in views.items()}
 

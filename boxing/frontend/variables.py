@@ -40,15 +40,17 @@ class VariableStore:
         """Held during runs too. Executables that share variables have the same one."""
         self.storage: dict[str, Storage] = {}
         self._ports: dict[str, Port] = {}
-        for name, form in types.items():
+        for name, array_type in types.items():
             if share is not None and name in share.storage:
-                _check_shareable(name, form, share.port(name).form)
+                _check_shareable(name, array_type, share.port(name).type)
                 storage = share.storage[name]
             else:
-                boxes = {rank: form.fitted.box(form.shape, rank) for rank in ranks}
-                storage = Storage({r: zeros(box_shape(box), form.dtype) for r, box in boxes.items() if box is not None})
+                boxes = {rank: array_type.fitted.box(array_type.shape, rank) for rank in ranks}
+                storage = Storage(
+                    {r: zeros(box_shape(box), array_type.dtype) for r, box in boxes.items() if box is not None}
+                )
             self.storage[name] = storage
-            self._ports[name] = Port("variable", name, form, storage.shards)
+            self._ports[name] = Port("variable", name, array_type, storage.shards)
 
     def port(self, name: str) -> Port:
         if self._closed:
@@ -92,7 +94,7 @@ class Variables(Mapping[str, Array]):
         if not self.store.storage[name].is_set:
             raise unset_error([name])
         with self.store.guard:
-            return Array(Shards(port.form._replace(name=port.title), port.snapshot()))
+            return Array(Shards(port.type._replace(name=port.title), port.snapshot()))
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -134,9 +136,9 @@ def unset_error(names: list[str]) -> RunError:
     )
 
 
-def _check_shareable(name: str, form: ArrayType, other: ArrayType) -> None:
-    if (form.shape, form.dtype, form.fitted) != (other.shape, other.dtype, other.fitted):
-        raise (LayoutError if form[:2] == other[:2] else ShapeError)(
-            f'variable "{name}" is {form} here, but {other} in the executable given as share=. '
+def _check_shareable(name: str, array_type: ArrayType, other: ArrayType) -> None:
+    if (array_type.shape, array_type.dtype, array_type.fitted) != (other.shape, other.dtype, other.fitted):
+        raise (LayoutError if array_type[:2] == other[:2] else ShapeError)(
+            f'variable "{name}" is {array_type} here, but {other} in the executable given as share=. '
             "Declare it alike in both, or give it another name."
         )

@@ -80,7 +80,7 @@ def common_name(names: list[str]) -> str:
     if len(set(names)) == 1:
         return names[0]
     patterns = list(dict.fromkeys(re.sub(r"\d+", "*", name) for name in names))
-    return patterns[0] + ", ..." * (len(patterns) > 1)
+    return f"{patterns[0]}, ..." if len(patterns) > 1 else patterns[0]
 
 
 def _shortened(name: str) -> str:

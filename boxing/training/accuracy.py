@@ -61,7 +61,8 @@ class AccuracyReport:
         worst = sorted(self.errors, key=lambda name: (name not in self.strayed, -self.errors[name]))
         lines = [f"{len(self.strayed)} of {len(worst)} results stray from the unsharded graph."]
         lines += [f"  {self.errors[n]:8.2e}  {n}{'  (strays)' if n in self.strayed else ''}" for n in worst[:_SHOWN]]
-        lines += [f"  and {len(worst) - _SHOWN} more"] * (len(worst) > _SHOWN)
+        if len(worst) > _SHOWN:
+            lines.append(f"  and {len(worst) - _SHOWN} more")
         if self.first_stray:
             op, source, error = self.first_stray
             lines.append(f"First to stray: {op} at {short_line(source)}, by {error:.2e}.")

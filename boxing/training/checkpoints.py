@@ -54,7 +54,7 @@ def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
         raise ArgumentError("the ranks are saving different variables. Pass the same names on every rank.")
     if unset := [name for name in exe.variables.store.unset() if name in ports]:
         raise unset_error(unset)
-    header = make_header({name: Spec(port.form.shape, port.form.dtype) for name, port in ports.items()})
+    header = make_header({name: Spec(port.type.shape, port.type.dtype) for name, port in ports.items()})
     parts = [part for name, port in ports.items() for part in _own_parts(name, port, exe)]
     draft = target.parent / f"{target.name}.{calls[0][1]}.partial"
     several_hosts = len(team.hosts) > 1
@@ -116,7 +116,7 @@ def _together(team: Team, action: str, work: Callable[[], T]) -> T:
 
 def _own_parts(name: str, port: Port, exe: Executable) -> list[Part]:
     """Of several copies of a shard, the first is written."""
-    layout, mesh, shape = port.layout, port.layout.mesh, port.form.shape
+    layout, mesh, shape = port.layout, port.layout.mesh, port.type.shape
     shards, copied_along = port.views, layout.replica_axes
     if layout.partial:
         whole = exe.variables[name].numpy()
@@ -167,7 +167,7 @@ def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container
             listed += f" and {len(missing) - 4} more"
         raise UnknownNameError(f"{source} has no tensor named {listed}. To load only some variables, pass names=.")
     for name, port in ports.items():
-        tensor, (shape, dtype) = tensors[name], port.form[:2]
+        tensor, (shape, dtype) = tensors[name], port.type[:2]
         if isinstance(tensor, str) or not _converts(tensor.dtype, dtype):
             stored = tensor if isinstance(tensor, str) else tensor.dtype
             raise DTypeError(f'"{name}" is {stored} in {source}, but the variable is {dtype}. Declare it alike.')

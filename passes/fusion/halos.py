@@ -29,7 +29,7 @@ def exchange_only_halos(program: Program) -> Program:
     links = link(program)
     endings: dict[tuple[Value, ...], list[Node]] = {}
     parts: dict[Value, tuple[Value, ...]] = {}
-    """For a shared halo, which only slices read: the tensor as it lay, and the rims."""
+    """For a shared halo, which only slices read: the tensor as it lay, and the halos."""
     nodes: list[Node] = []
     for node in program:
         if isinstance(node.op, Slice) and node.args[0] in parts:
@@ -64,10 +64,10 @@ def _only_kernels_read(value: Value, links: Links) -> bool:
 
 def _stitched_slice(node: Node, op: Slice, parts: tuple[Value, ...], producers: dict[Value, Node]) -> list[Node]:
     """The same slice of each part that has some of it, and their stitch. The first is cut from the tensor itself."""
-    (result,), (own, *rims) = node.results, parts
+    (result,), (own, *halos) = node.results, parts
     tensor, runs = sliced_from(own, producers)
     slices = []
-    for part, cut in (tensor, tuple(map(Run.then, runs, op.runs))), *((rim, op.runs) for rim in rims):
+    for part, cut in (tensor, tuple(map(Run.then, runs, op.runs))), *((halo, op.runs) for halo in halos):
         layout = as_sliced(part.layout, part.shape, cut).layout
         if part is tensor or already_held(layout, result.layout, result.shape).any():
             slices.append(Node(Slice(cut), (part,), (result.at(layout),), node.source))

@@ -82,7 +82,7 @@ class Slots:
         """For each collective, the sources that nothing else reads while it is under way."""
 
         self._trace_lifetimes()
-        self._choose_overwrites(self._heirs() if compiled.in_place else {})
+        self._choose_overwrites(self._in_place_results() if compiled.in_place else {})
         self._make_slots()
         self._keep_outputs()
         self.blocks = self._side_by_side()
@@ -162,9 +162,9 @@ class Slots:
         self._assigns.append((node, key, value))
         return self._root[value]
 
-    def _heirs(self) -> dict[Value, Value]:
+    def _in_place_results(self) -> dict[Value, Value]:
         """For each root that its last reader may overwrite, that reader's result. In program order."""
-        heirs, root = {}, self._root
+        successors, root = {}, self._root
         for index, node in enumerate(self.program):
             if not node.results or node.results[0] in self.views:
                 continue
@@ -172,10 +172,10 @@ class Slots:
             allowed = {
                 position: op.in_place_result(position, len(node.results)) for position in op.overwritable(len(args))
             }
-            for position, heir in allowed.items():
-                if heir is None:
+            for position, successor in allowed.items():
+                if successor is None:
                     continue
-                arg, result = args[position], node.results[heir]
+                arg, result = args[position], node.results[successor]
                 if (
                     self._end[root[arg]] == index
                     and arg in self.whole
@@ -183,23 +183,23 @@ class Slots:
                     and arg.layout.splits == result.layout.splits
                     and root[arg] not in self._host_shared
                     and all(
-                        root[other] is not root[arg] or (other is arg and allowed.get(at) == heir)
+                        root[other] is not root[arg] or (other is arg and allowed.get(at) == successor)
                         for at, other in enumerate(args)
                     )
                 ):
-                    heirs[root[arg]] = result
-        return heirs
+                    successors[root[arg]] = result
+        return successors
 
-    def _choose_overwrites(self, heirs: dict[Value, Value]) -> None:
-        last_heir = self.last_in_place
-        for value, heir in reversed(heirs.items()):
-            last_heir[value] = last_heir.get(heir, heir)
+    def _choose_overwrites(self, successors: dict[Value, Value]) -> None:
+        last = self.last_in_place
+        for value, successor in reversed(successors.items()):
+            last[value] = last.get(successor, successor)
         outputs = {self._root[node.args[0]] for _, node in self._outputs if node.args[0] in self.whole}
-        for value, heir in heirs.items():
+        for value, successor in successors.items():
             edge = self._edges.get(value)
             # The user writes an input while the outputs still hold.
-            if edge is None or not (isinstance(edge, Variable) or last_heir[value] in outputs):
-                self._overwrites.setdefault(heir, value)
+            if edge is None or not (isinstance(edge, Variable) or last[value] in outputs):
+                self._overwrites.setdefault(successor, value)
         claimed = set(self._edges) | self._host_shared
         for node, key, value in self._assigns:
             new, old = self._root[value], self.variables[key]
@@ -207,11 +207,11 @@ class Slots:
             free_after = self._end[old] if was_read else -1
             if value not in self.whole or new in claimed:
                 self.final_copies.append((node, key, value))
-            elif was_read and last_heir.get(old) is new:
+            elif was_read and last.get(old) is new:
                 claimed.add(new)
                 while old is not new:
-                    self._overwrites[heirs[old]] = old
-                    old = heirs[old]
+                    self._overwrites[successors[old]] = old
+                    old = successors[old]
             elif self._start[new] > free_after:
                 claimed.add(new)
                 while new in self._overwrites and self._start[self._overwrites[new]] > free_after:

@@ -13,7 +13,7 @@ from boxing.passes.memory.peak_memory import MemoryProfile
 from boxing.passes.scheduling.regather import Gap, find_gaps
 
 
-class Economy(NamedTuple):
+class MemoryPolicy(NamedTuple):
     """How far scheduling goes to save memory."""
 
     frugal: bool = False
@@ -32,25 +32,25 @@ def fit_memory(
     limit: int,
     bucket_bytes: int | None,
     may_regather: bool,
-    schedule: Callable[[Economy], tuple[Program, MemoryProfile]],
-) -> Economy:
+    schedule: Callable[[MemoryPolicy], tuple[Program, MemoryProfile]],
+) -> MemoryPolicy:
     """First give up overlap, then large buckets, which cost only time; gather again only if that is not enough."""
     attempt = cache(schedule)
     gaps = tuple(find_gaps(routed)) if may_regather else ()
     smaller = [cap for cap in (limit // 8, limit // 64, 0) if bucket_bytes is None or cap < bucket_bytes]
-    ladder = [Economy(False, bucket_bytes), *(Economy(True, cap) for cap in (bucket_bytes, *smaller))]
+    ladder = [MemoryPolicy(False, bucket_bytes), *(MemoryPolicy(True, cap) for cap in (bucket_bytes, *smaller))]
 
-    def fits(economy: Economy, count: int) -> bool:
-        return attempt(economy._replace(regathered=gaps[:count]))[1].peak_bytes <= limit
+    def fits(policy: MemoryPolicy, count: int) -> bool:
+        return attempt(policy._replace(regathered=gaps[:count]))[1].peak_bytes <= limit
 
-    for economy in ladder:
-        if fits(economy, 0):
-            return economy
-    for economy in ladder[1:]:
-        if fits(economy, len(gaps)):
-            needed = bisect_left(range(len(gaps)), True, key=partial(fits, economy))
-            return economy._replace(regathered=gaps[:needed])
-    attempts = [attempt(economy._replace(regathered=each)) for economy in ladder[1:] for each in ((), gaps)]
+    for policy in ladder:
+        if fits(policy, 0):
+            return policy
+    for policy in ladder[1:]:
+        if fits(policy, len(gaps)):
+            needed = bisect_left(range(len(gaps)), True, key=partial(fits, policy))
+            return policy._replace(regathered=gaps[:needed])
+    attempts = [attempt(policy._replace(regathered=each)) for policy in ladder[1:] for each in ((), gaps)]
     attempts.append(attempt(ladder[0]))
     raise _too_large(*min(attempts, key=lambda found: found[1].peak_bytes), limit)
 
@@ -61,7 +61,7 @@ def _too_large(program: Program, profile: MemoryProfile, limit: int) -> TooLarge
         f"  {size:>15,}  {value.label}: {value!r}, from {short_line(made_at.get(value, ''))}"
         for value, size in profile.at_peak[:10]
     ]
-    more = [f"  and {len(profile.at_peak) - 10} smaller ones"] * (len(profile.at_peak) > 10)
+    more = [f"  and {len(profile.at_peak) - 10} smaller ones"] if len(profile.at_peak) > 10 else []
     head = f"the plan needs {profile.peak_bytes:,} bytes a rank, but memory_limit is {limit:,}. At the peak it holds:"
     remedy = "Split the largest over more ranks, donate inputs, or raise the limit."
     error = TooLarge("\n".join([head, *lines, *more, remedy]), program[profile.peak_index].source)

@@ -86,9 +86,9 @@ def _fullest_ranks(slots: Slots) -> list[int]:
     ranks = np.unique(np.concatenate([mesh.rank_array for mesh in meshes]))
 
     def by_rank(mesh: Mesh, counts: Counts | int) -> Counts:
-        spread = np.zeros(len(ranks), np.int64)
-        spread[np.searchsorted(ranks, mesh.rank_array)] = counts
-        return spread
+        placed = np.zeros(len(ranks), np.int64)
+        placed[np.searchsorted(ranks, mesh.rank_array)] = counts
+        return placed
 
     uneven = dict.fromkeys(
         (layout.mesh, split.axes, split.pieces, shape[split.dim])

@@ -37,7 +37,7 @@ class RunCounter:
 @dataclass
 class BoundPlan:
     transport: str
-    series: RunCounter
+    run_counter: RunCounter
     calls: list[Thunk]
     """One run."""
     bound: list[Bound] = field(default_factory=list)

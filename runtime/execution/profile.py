@@ -107,7 +107,9 @@ class Profile:
         """For the steps of one op and line, on the rank where they take longest."""
         seconds, rank = max((sum(step.seconds[rank] for step in steps), rank) for rank in self._records)
         first = steps[0]
-        prefix = f"{len(steps):,} x " if len(steps) > 1 else f"#{first.collective} " * bool(first.collective)
+        prefix = f"#{first.collective} " if first.collective else ""
+        if len(steps) > 1:
+            prefix = f"{len(steps):,} x "
         times = sum(step.predicted for step in steps), seconds, sum(step.waiting[rank] for step in steps)
         return seconds, [prefix + first.name, short_line(first.source), *map(duration, times), str(rank)]
 
@@ -116,10 +118,10 @@ class Profile:
 
 
 def measure(
-    program: Program, topology: Topology, machine: BoundPlan, team: Team, runs: int, run: Callable[[list[Thunk]], None]
+    program: Program, topology: Topology, plan: BoundPlan, team: Team, runs: int, run: Callable[[list[Thunk]], None]
 ) -> Profile:
-    """Collective. `run` does one run with the calls given, which here read the clock between the machine's own."""
-    if machine.transport == "simulate":
+    """Collective. `run` does one run with the calls given, which here read the clock between the plan's own."""
+    if plan.transport == "simulate":
         raise RunError("a simulation has no times to measure. Load the plan under mpirun, or see plan.explain().")
     if isinstance(runs, bool) or not isinstance(runs, int | np.integer) or not 1 <= runs <= MOST_RUNS:
         raise ArgumentError(f"runs is {runs!r}. Give a whole number from 1 to {MOST_RUNS:,}.")
@@ -128,7 +130,7 @@ def measure(
     def read_clock(append: Callable[[float], None] = moments.append) -> None:
         append(time.perf_counter())
 
-    timed = [read_clock, *(call for bound in machine.bound for call in (bound.call, read_clock))]
+    timed = [read_clock, *(call for bound in plan.bound for call in (bound.call, read_clock))]
     hosts = team.hosts
     team.barrier(f"profiling {counted(runs, 'run')}")
     zero = time.perf_counter()
@@ -136,14 +138,14 @@ def measure(
         run(timed)
 
     nodes = [node for node in program if not isinstance(node.op, Wait)]
-    records = team.allgather("profiling", _record(program, nodes, machine, np.reshape(moments, (runs, -1)), zero))
+    records = team.allgather("profiling", _record(program, nodes, plan, np.reshape(moments, (runs, -1)), zero))
     # The ranks of a host read one clock. Hosts are lined up by when they left the barrier.
     zeros = {rank: records[host[0]].zero for host in hosts for rank in host}
     members = {rank: records[rank]._replace(zero=zeros[rank]) for rank in ranks_of(program)}
     return Profile(list(_steps(nodes, topology, members)), members, runs)
 
 
-def _record(program: Program, nodes: list[Node], machine: BoundPlan, moments: Array, zero: float) -> _Record:
+def _record(program: Program, nodes: list[Node], plan: BoundPlan, moments: Array, zero: float) -> _Record:
     place: dict[Node | None, int] = {node: index for index, node in enumerate(nodes)}
     makers = {node.results[0]: index for index, node in enumerate(nodes) if node.results}
     place |= {node: makers[node.args[0]] for node in program if isinstance(node.op, Wait)} | {None: len(nodes)}
@@ -155,13 +157,13 @@ def _record(program: Program, nodes: list[Node], machine: BoundPlan, moments: Ar
         is_reader = bound.origin is not None and not isinstance(bound.origin.op, Collective)
         return next((sent[arg] for arg in awaited if is_reader and arg in sent), place[bound.origin])
 
-    served = np.array(list(map(step_of, machine.bound)), int)
-    waits = [isinstance(bound.step, Await | Finish) for bound in machine.bound]
+    served = np.array(list(map(step_of, plan.bound)), int)
+    waits = [isinstance(bound.step, Await | Finish) for bound in plan.bound]
 
     def by_step(lengths: Array) -> Array:
         return np.asarray(np.median([np.bincount(served, run, len(nodes) + 1) for run in lengths], axis=0))
 
-    actions = ["wait" if is_wait else type(b.step).__name__.lower() for b, is_wait in zip(machine.bound, waits)]
+    actions = ["wait" if is_wait else type(b.step).__name__.lower() for b, is_wait in zip(plan.bound, waits)]
     calls = list(zip(served.tolist(), actions, moments[-1].tolist(), moments[-1, 1:].tolist()))
     lengths, whole = np.diff(moments), float(np.median(moments[:, -1] - moments[:, 0]))
     return _Record(zero, whole, by_step(lengths), by_step(lengths * waits), calls)

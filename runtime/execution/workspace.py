@@ -48,7 +48,7 @@ class Workspace:
         self.signal_end: Thunk = nothing
         if isinstance(team, MpiTeam):
             team.barrier("loading a plan")
-            self.counter.key = team.series.count
+            self.counter.key = team.run_counter.count
             team.watchdog.add(self.counter)
 
     def fit_private(self, needed: int = 0) -> None:

@@ -103,17 +103,17 @@ def _wait_for_turn(error: BaseException, text: str) -> set[int]:
     def failures_after(seconds: float) -> set[Failure]:
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            for watch in watchdogs:
-                watch.listen()
+            for watchdog in watchdogs:
+                watchdog.listen()
             time.sleep(0.001)
-        return {failure for watch in watchdogs for failure in watch.failures}
+        return {failure for watchdog in watchdogs for failure in watchdog.failures}
 
     # A RunError tells that a peer is missing, and that peer's own error tells why.
     follows = isinstance(error, RunError)
     _flush()
     if not any(follows or other.kind == kind for other in failures_after(0.005)):
-        for watch in watchdogs:
-            watch.announce(mine)
+        for watchdog in watchdogs:
+            watchdog.announce(mine)
         heard = failures_after(SECONDS_TO_COMPARE)
         if not any(other < mine if other.kind == kind else follows for other in heard):
             return {other.world_rank for other in heard if other.kind == kind}
@@ -145,13 +145,13 @@ def _leave() -> None:
         # A daemon thread is ending the job.
         time.sleep(2 * SECONDS_TO_LEAVE)
         _abort("raised in a thread", 1)
-    for watch in watchdogs:
-        watch.say_goodbye()
-    failed = any(watch.broken for watch in watchdogs)
+    for watchdog in watchdogs:
+        watchdog.say_goodbye()
+    failed = any(watchdog.broken for watchdog in watchdogs)
     # `python -m mpi4py` may be about to abort the job, which we must not hold up.
     patience = SECONDS_TO_LEAVE if failed else 1.0 if "mpi4py.run" in sys.modules else math.inf
     start = time.monotonic()
-    while sum(not watch.all_have_left() for watch in watchdogs):
+    while sum(not watchdog.all_have_left() for watchdog in watchdogs):
         waited = time.monotonic() - start
         if waited > patience:
             if failed:

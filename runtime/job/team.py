@@ -71,9 +71,9 @@ class Team:
         self.cores = blas.share_of_cores(mine, [mine])
         return ((0,),)
 
-    def abandon(self, series: RunCounter, error: BaseException) -> None:
+    def abandon(self, run_counter: RunCounter, error: BaseException) -> None:
         """Record that this rank won't finish the operation that it has begun."""
-        series.broken = f"{type(error).__name__}: {error}"[:500]
+        run_counter.broken = f"{type(error).__name__}: {error}"[:500]
 
     def collect(self) -> None:
         """Free what closed and dropped plans held."""
@@ -96,8 +96,8 @@ class MpiTeam(Team):
             time.sleep(min(waited / 100, 0.001))
         self.private.Set_errhandler(mpi().ERRORS_RETURN)
         self.comm = mpi().COMM_WORLD if same_ranks(comm, mpi().COMM_WORLD) else self.private
-        self.series = RunCounter(members=range(self.size))
-        self.watchdog = Watchdog(self.private, self.series)
+        self.run_counter = RunCounter(members=range(self.size))
+        self.watchdog = Watchdog(self.private, self.run_counter)
         self.dropped: list[tuple[RunCounter, list[Comm]]] = []
         self._pid = os.getpid()
         self._guard = ThreadGuard(
@@ -115,12 +115,12 @@ class MpiTeam(Team):
             return self._allgather(what, value, timeout)
 
     def _allgather(self, what: str, value: T, timeout: float | None) -> list[T]:
-        if self.series.broken:
-            raise RunError(f"{what} can't start, as {self.series.name} failed part-way. End the job.")
-        self.series.count += 1
-        self.series.name = f"{what} ({short_line(user_line())})"
-        self.series.timeout = self.timeout if timeout is None else timeout
-        mine = pickle.dumps((what, self.series.name, value))
+        if self.run_counter.broken:
+            raise RunError(f"{what} can't start, as {self.run_counter.name} failed part-way. End the job.")
+        self.run_counter.count += 1
+        self.run_counter.name = f"{what} ({short_line(user_line())})"
+        self.run_counter.timeout = self.timeout if timeout is None else timeout
+        mine = pickle.dumps((what, self.run_counter.name, value))
         own_length, lengths = np.array([len(mine)]), np.empty(self.size, int)
         self.finish([self.private.Iallgather(own_length, lengths)], (own_length, lengths))
         counts, packed = lengths.tolist(), bytearray(int(lengths.sum()))
@@ -136,12 +136,12 @@ class MpiTeam(Team):
 
     def finish(self, requests: list[Any], buffers: object) -> None:
         """Wait for transfers that belong to the operation that the last `allgather` began."""
-        series, test = self.series, mpi().Request.Testall
+        run_counter, test = self.run_counter, mpi().Request.Testall
         try:
-            self.watchdog.wait(lambda: test(requests), series, lambda: (series.name, series.members))
+            self.watchdog.wait(lambda: test(requests), run_counter, lambda: (run_counter.name, run_counter.members))
         except BaseException as error:
-            series.in_flight = requests, buffers
-            self.abandon(series, error)
+            run_counter.in_flight = requests, buffers
+            self.abandon(run_counter, error)
             raise
 
     @cached_property
@@ -154,16 +154,16 @@ class MpiTeam(Team):
         self.cores = blas.share_of_cores(mine, [allowance for _, allowance in neighbours])
         return tuple(map(tuple, group_ranks(self.allgather("loading a plan", neighbours[0][0])).values()))
 
-    def abandon(self, series: RunCounter, error: BaseException) -> None:
-        super().abandon(series, error)
-        self.watchdog.abandon(series)
+    def abandon(self, run_counter: RunCounter, error: BaseException) -> None:
+        super().abandon(run_counter, error)
+        self.watchdog.abandon(run_counter)
 
     def collect(self) -> None:
         while self.dropped and not mpi().Is_finalized():
-            series, comms = self.dropped.pop()
-            self.watchdog.retire(series)
-            if not series.broken:
-                series.in_flight = None
+            run_counter, comms = self.dropped.pop()
+            self.watchdog.retire(run_counter)
+            if not run_counter.broken:
+                run_counter.in_flight = None
                 for comm in comms:
                     comm.Free()
 

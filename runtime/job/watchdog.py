@@ -1,7 +1,7 @@
 """The one loop in which a rank waits, and what it concludes when the wait is long.
 
 A rank that has waited for a while, that gives up an operation or that exits tells its peers how far it has got in
-each series. From those reports a waiting rank can tell that a peer has gone, that it does things in another order,
+each plan's runs. From those reports a waiting rank can tell that a peer has gone, that it does things in another order,
 or who is missing at the timeout. A run that doesn't wait long pays nothing for this.
 """
 
@@ -34,12 +34,12 @@ SERIES_REPORTED = 200
 
 class Report(NamedTuple):
     counts: dict[int, int]
-    """Operations begun, for recent series."""
+    """Operations begun, by the key of each recent run counter."""
     abandoned: dict[int, str]
     """RunCounter in which this rank will do no more, and why."""
     exited: bool = False
     key: int | None = None
-    """The series in which it waits."""
+    """The key of the run counter on which it waits."""
     where: str = ""
     awaited: tuple[int, ...] = ()
 
@@ -65,23 +65,23 @@ class Watchdog:
         self.broken: list[RunCounter] = []
         self.failures: set[Failure] = set()
 
-    def add(self, series: RunCounter) -> None:
-        self._live[series.key] = series
+    def add(self, run_counter: RunCounter) -> None:
+        self._live[run_counter.key] = run_counter
 
-    def retire(self, series: RunCounter) -> None:
-        self._closed.append(self._live.pop(series.key))
+    def retire(self, run_counter: RunCounter) -> None:
+        self._closed.append(self._live.pop(run_counter.key))
 
     def wait(
         self,
         done: Callable[[], bool],
-        series: RunCounter,
+        run_counter: RunCounter,
         place: Callable[[], tuple[str, Collection[int]]],
         messages: bool = True,
     ) -> None:
         """Poll until `done`. `place` says where this rank is, and which ranks it is waiting for."""
         then, waited = time.monotonic(), 0.0
         rest_after = REST_AFTER_WITH_MESSAGES if messages else REST_AFTER
-        next_look = min(REPORT_AFTER, series.timeout / 4)
+        next_look = min(REPORT_AFTER, run_counter.timeout / 4)
         untold: set[int] | None = None
         while True:
             for _ in range(POLLS_PER_LOOK):
@@ -95,9 +95,11 @@ class Watchdog:
             if waited > next_look:
                 next_look = waited + 0.02
                 where, awaited = place()
-                report = self._report(False, series.key, where, tuple(rank for rank in awaited if rank != self._rank))
-                untold = self._tell(set(series.members) - {self._rank} if untold is None else untold, report)
-                if (fault := self._diagnose(series, report, waited)) and not done():
+                report = self._report(
+                    False, run_counter.key, where, tuple(rank for rank in awaited if rank != self._rank)
+                )
+                untold = self._tell(set(run_counter.members) - {self._rank} if untold is None else untold, report)
+                if (fault := self._diagnose(run_counter, report, waited)) and not done():
                     self.announce(report)
                     raise RunError(fault + self._renumbering())
             if waited > rest_after:
@@ -111,9 +113,9 @@ class Watchdog:
             else:
                 self._heard[rank] = report
 
-    def abandon(self, series: RunCounter) -> None:
+    def abandon(self, run_counter: RunCounter) -> None:
         """Tell the peers that this rank won't finish its operation, so that they needn't wait for the timeout."""
-        self.broken.append(series)
+        self.broken.append(run_counter)
         self.announce(self._report(False))
 
     def say_goodbye(self) -> None:
@@ -129,11 +131,13 @@ class Watchdog:
         recent = [self._own, *self._closed, *islice(reversed(self._live.values()), SERIES_REPORTED // 2)]
         if key in self._live:
             recent.append(self._live[key])
-        abandoned = {series.key: "has closed the plan" for series in self._closed}
+        abandoned = {run_counter.key: "has closed the plan" for run_counter in self._closed}
         abandoned |= {
-            series.key: f"has given up after an error ({series.broken})" for series in recent if series.broken
+            run_counter.key: f"has given up after an error ({run_counter.broken})"
+            for run_counter in recent
+            if run_counter.broken
         }
-        counts = {series.key: series.count - bool(series.broken) for series in recent}
+        counts = {run_counter.key: run_counter.count - bool(run_counter.broken) for run_counter in recent}
         return Report(counts, abandoned, exited, key, where, awaited)
 
     def announce(self, report: Report | Failure) -> None:
@@ -147,14 +151,14 @@ class Watchdog:
                 peers.remove(peer)
         return peers
 
-    def _diagnose(self, series: RunCounter, mine: Report, waited: float) -> str | None:
+    def _diagnose(self, run_counter: RunCounter, mine: Report, waited: float) -> str | None:
         waiting = f"rank {self._rank} is waiting in {mine.where}"
         for peer in mine.awaited:
             theirs = self._heard.get(peer)
-            if theirs is None or theirs.counts.get(series.key, series.count) >= series.count:
+            if theirs is None or theirs.counts.get(run_counter.key, run_counter.count) >= run_counter.count:
                 continue
-            if theirs.exited or series.key in theirs.abandoned:
-                why = "has exited" if theirs.exited else theirs.abandoned[series.key]
+            if theirs.exited or run_counter.key in theirs.abandoned:
+                why = "has exited" if theirs.exited else theirs.abandoned[run_counter.key]
                 return (
                     f"{waiting}, but rank {peer} is missing: it {why}. "
                     "Every rank must make the same collective calls before it leaves."
@@ -164,9 +168,9 @@ class Watchdog:
                     f"{waiting}, but rank {peer} is missing: it is waiting in {theirs.where}. The ranks make their "
                     "calls in different orders, or one skipped a call. Make the same calls in one order on all ranks."
                 )
-        if waited > series.timeout:
+        if waited > run_counter.timeout:
             return (
-                f"timeout after {series.timeout:g} s: {waiting}. Missing: {name_ranks(self._missing(mine))}. "
+                f"timeout after {run_counter.timeout:g} s: {waiting}. Missing: {name_ranks(self._missing(mine))}. "
                 "Check that no rank skips this call or is stuck. If it is only slow, pass a longer timeout= to load."
             )
         return None
@@ -184,8 +188,12 @@ class Watchdog:
         """Whether a peer waits in an operation that needs this rank, and that this rank has not begun."""
         if theirs.key is None:
             return False
-        series = self._own if theirs.key == self._own.key else self._live.get(theirs.key)
-        return series is not None and self._rank in series.members and series.count < theirs.counts[theirs.key]
+        run_counter = self._own if theirs.key == self._own.key else self._live.get(theirs.key)
+        return (
+            run_counter is not None
+            and self._rank in run_counter.members
+            and run_counter.count < theirs.counts[theirs.key]
+        )
 
     def _missing(self, mine: Report) -> set[int]:
         """Follow who waits for whom, to the ranks that aren't in this operation at all."""

@@ -51,9 +51,11 @@ def add_communicators(team: MpiTeam, groups: Iterable[tuple[int, ...]], known: d
 class MessageBinder:
     """Each run counter has its own tag and communicators, so data of runs that are counted apart can never meet."""
 
-    def __init__(self, team: MpiTeam, series: RunCounter, memory: Memory, comms: dict[tuple[int, ...], Comm]) -> None:
-        self._team, self._series, self._memory, self._comms = team, series, memory, comms
-        self._tag = FIRST_PLAN_TAG + series.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
+    def __init__(
+        self, team: MpiTeam, run_counter: RunCounter, memory: Memory, comms: dict[tuple[int, ...], Comm]
+    ) -> None:
+        self._team, self._run_counter, self._memory, self._comms = team, run_counter, memory, comms
+        self._tag = FIRST_PLAN_TAG + run_counter.key % (mpi().COMM_WORLD.Get_attr(mpi().TAG_UB) - FIRST_PLAN_TAG)
         self._requests: list[Any] = []
         self._slots: dict[int, int] = {}
         """By a step's position, its place in `_requests`, which it keeps when it is bound again."""
@@ -99,12 +101,12 @@ class MessageBinder:
         return poll if slots else nothing
 
     def _finish(self, entries: list[tuple[int, tuple[int, ...]]], origin: Node | None) -> Thunk:
-        requests, series, wait = self._requests, self._series, self._team.watchdog.wait
+        requests, run_counter, wait = self._requests, self._run_counter, self._team.watchdog.wait
         slots, spins = [slot for slot, _ in entries], range(SPINS if self._team.cores >= 1 else 1)
 
         def place() -> tuple[str, set[int]]:
             awaited = {peer for slot, peers in entries if not requests[slot].Test() for peer in peers}
-            return f"{name_origin(origin)}, in run {series.count} of {series.name}", awaited
+            return f"{name_origin(origin)}, in run {run_counter.count} of {run_counter.name}", awaited
 
         def finish() -> None:
             for slot in slots:
@@ -113,7 +115,7 @@ class MessageBinder:
                     if done():
                         break
                 else:
-                    wait(done, series, place)
+                    wait(done, run_counter, place)
 
         return finish if slots else nothing
 

@@ -111,20 +111,20 @@ def bind_plan(
     if part.shared_space is not None:
         spaces[part.shared_space] = allocate(common) if segment is None else segment.arena
     members = frozenset(ranks_of(compiled.program))
-    machine = BoundPlan(
+    plan = BoundPlan(
         part.transport, RunCounter(0, f"the plan loaded at {short_line(user_line())}", members, timeout), []
     )
-    machine.restore_threads = blas.limit_threads(team.cores)
+    plan.restore_threads = blas.limit_threads(team.cores)
     try:
         backend = choose_backend(compiled, team.allgather("loading a plan", capabilities.of_this_process()))
-        _bind(machine, part.lowered, Memory(spaces), backend, segment, team)
+        _bind(plan, part.lowered, Memory(spaces), backend, segment, team)
         # Peers may read the constants that this rank has just written.
         team.barrier("loading a plan")
     except BaseException:
-        machine.restore_threads()
+        plan.restore_threads()
         raise
-    machine.release = in_turn([machine.release, machine.restore_threads])
-    return machine
+    plan.release = in_turn([plan.release, plan.restore_threads])
+    return plan
 
 
 def prepare_function(
@@ -177,7 +177,7 @@ class _RankBinder:
     def __init__(
         self,
         team: Team,
-        series: RunCounter,
+        run_counter: RunCounter,
         mine: RankSteps,
         memory: Memory,
         backend: Backend,
@@ -187,10 +187,10 @@ class _RankBinder:
         self._mine, self.local = mine, LocalBinder(memory, backend)
         self._messages = self._signals = None
         if isinstance(team, MpiTeam):
-            self._messages = MessageBinder(team, series, memory, comms)
+            self._messages = MessageBinder(team, run_counter, memory, comms)
             if segment is not None:
                 has_messages = any(isinstance(step, Finish) for step in mine.steps)
-                self._signals = shared.SignalBinder(team, series, segment, has_messages)
+                self._signals = shared.SignalBinder(team, run_counter, segment, has_messages)
 
     def bind(self, position: int, step: Step | None = None) -> Thunk:
         """The step at `position`, or another form of it."""
@@ -204,22 +204,22 @@ class _RankBinder:
 
 
 def _bind(
-    machine: BoundPlan, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
+    plan: BoundPlan, lowered: Lowered, memory: Memory, backend: Backend, segment: shared.Segment | None, team: Team
 ) -> None:
     mine = lowered.ranks.get(team.rank, RankSteps())
     comms: dict[tuple[int, ...], Comm] = {}
     if isinstance(team, MpiTeam):
-        machine.series.key = team.series.count
-        team.watchdog.add(machine.series)
+        plan.run_counter.key = team.run_counter.count
+        team.watchdog.add(plan.run_counter)
         add_communicators(team, lowered.groups, comms)
-        machine.release = partial(team.dropped.append, (machine.series, list(comms.values())))
-    binder = _RankBinder(team, machine.series, mine, memory, backend, segment, comms)
+        plan.release = partial(team.dropped.append, (plan.run_counter, list(comms.values())))
+    binder = _RankBinder(team, plan.run_counter, mine, memory, backend, segment, comms)
     for constant in mine.setup:
         binder.local.bind(constant)()
     calls = {at: call for at in range(len(mine.steps)) if (call := binder.bind(at)) is not nothing}
-    machine.calls = joined_when_hot(list(calls.values()), machine.series)
-    machine.bound += [Bound(call, mine.steps[at], mine.origins[at]) for at, call in calls.items()]
-    machine.expose(team.rank, mine, memory)
+    plan.calls = joined_when_hot(list(calls.values()), plan.run_counter)
+    plan.bound += [Bound(call, mine.steps[at], mine.origins[at]) for at, call in calls.items()]
+    plan.expose(team.rank, mine, memory)
     if mine.borrowable:
         kept = list(calls)
 
@@ -229,7 +229,7 @@ def _bind(
 
         steps = [mine.borrowing.get(at, mine.steps[at]) for at in kept]
         origins = [mine.origins[at] for at in kept]
-        machine.borrowing = _rebindable(memory, mine.borrowable, steps, origins, rebind, machine.series)
+        plan.borrowing = _rebindable(memory, mine.borrowable, steps, origins, rebind, plan.run_counter)
 
 
 def _rebindable(
@@ -238,7 +238,7 @@ def _rebindable(
     steps: list[Step],
     origins: list[Node | None],
     bind: Callable[[int], Thunk],
-    series: RunCounter,
+    run_counter: RunCounter,
 ) -> Steps:
-    rebinder = Rebinder(memory, spaces, steps, bind, partial(joined_when_hot, runs=series))
+    rebinder = Rebinder(memory, spaces, steps, bind, partial(joined_when_hot, runs=run_counter))
     return Steps(rebinder.calls_on, lambda call: None if (at := rebinder.position_of(call)) is None else origins[at])

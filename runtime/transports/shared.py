@@ -199,8 +199,8 @@ def _fence() -> Thunk:
 class SignalBinder:
     """A rank's counter only rises: it is `stride` for each run that it has ended, plus its last mark."""
 
-    def __init__(self, team: MpiTeam, series: RunCounter, segment: Segment, has_messages: bool) -> None:
-        self._team, self._series, self._counters = team, series, segment.counters
+    def __init__(self, team: MpiTeam, run_counter: RunCounter, segment: Segment, has_messages: bool) -> None:
+        self._team, self._run_counter, self._counters = team, run_counter, segment.counters
         self._stride, self._has_messages = LAST_MARK + 1, has_messages
 
     def bind(self, step: Signal | Await, origin: Node | None) -> Thunk:
@@ -209,16 +209,16 @@ class SignalBinder:
         return in_turn([self._await(step, origin), _fence()]) if NEEDS_FENCES else self._await(step, origin)
 
     def _signal(self, step: Signal) -> Thunk:
-        series, stride, counter = self._series, self._stride, self._counters[self._team.rank]
+        run_counter, stride, counter = self._run_counter, self._stride, self._counters[self._team.rank]
         offset = step.mark - stride
 
         def signal() -> None:
-            counter[0] = series.count * stride + offset
+            counter[0] = run_counter.count * stride + offset
 
         return with_native_form(signal, partial(signal_call, counter, stride, offset))
 
     def _await(self, step: Await, origin: Node | None) -> Thunk:
-        series, stride, counter = self._series, self._stride, self._counters[step.peer]
+        run_counter, stride, counter = self._run_counter, self._stride, self._counters[step.peer]
         offset = step.mark - stride * (1 + step.previous_run)
         spins, wait, has_messages = (
             range(SPINS if self._team.cores >= 1 else 0),
@@ -227,14 +227,14 @@ class SignalBinder:
         )
 
         def place() -> tuple[str, list[int]]:
-            return f"{name_origin(origin)}, in run {series.count} of {series.name}", [step.peer]
+            return f"{name_origin(origin)}, in run {run_counter.count} of {run_counter.name}", [step.peer]
 
         def wait_long() -> None:
-            goal = series.count * stride + offset
-            wait(lambda: counter[0] >= goal, series, place, has_messages)
+            goal = run_counter.count * stride + offset
+            wait(lambda: counter[0] >= goal, run_counter, place, has_messages)
 
         def await_peer() -> None:
-            goal = series.count * stride + offset
+            goal = run_counter.count * stride + offset
             if counter[0] < goal:
                 for _ in spins:
                     if counter[0] >= goal:

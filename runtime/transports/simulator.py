@@ -56,21 +56,21 @@ class _Transfer:
 def bind_plan(lowered: Lowered, variables: Mapping[Space, Array], settings: Simulated, backend: Backend) -> BoundPlan:
     memory = Memory({**{space: allocate(size, JUNK) for space, size in lowered.sizes.items()}, **variables})
     binder = LocalBinder(memory, backend)
-    machine = BoundPlan("simulate", RunCounter(), _Simulation(lowered, memory, binder, settings).calls_on(()))
+    plan = BoundPlan("simulate", RunCounter(), _Simulation(lowered, memory, binder, settings).calls_on(()))
     for rank, steps in lowered.ranks.items():
         for ref in steps.inputs.values():
             memory[ref][...] = 0
         for step in steps.setup:
             binder.bind(step)()
-        machine.expose(rank, steps, memory)
-    if machine.borrowable:
+        plan.expose(rank, steps, memory)
+    if plan.borrowable:
         ranks = {
             rank: replace(part, steps=[part.borrowing.get(at, step) for at, step in enumerate(part.steps)])
             for rank, part in lowered.ranks.items()
         }
-        borrowing = _Simulation(replace(lowered, ranks=ranks), memory, binder, settings, machine.borrowable)
-        machine.borrowing = Steps(borrowing.calls_on)
-    return machine
+        borrowing = _Simulation(replace(lowered, ranks=ranks), memory, binder, settings, plan.borrowable)
+        plan.borrowing = Steps(borrowing.calls_on)
+    return plan
 
 
 def prepare_function(compiled: Compiled, request: LoadRequest, backend: Backend, workspace: Workspace) -> Prepared:

@@ -12,7 +12,7 @@ from tests.runtime.support import identity_graph
 def test_a_sum_crosses_between_the_hosts_once_each_way(transport):
     mesh, elements = bx.Mesh(x=6), 60_000
     exe = bx.compile(identity_graph((elements,), float, mesh.layout(bx.P()), mesh.layout())).load(transport=transport)
-    team, steps = team_of(None), [bound.step for bound in exe._machine.bound]
+    team, steps = team_of(None), [bound.step for bound in exe._plan.bound]
     assert list(map(len, team.hosts)) == [3, 3]
     sent = sum(
         (step.source or step.target).view.size * (step.source or step.target).dtype.itemsize

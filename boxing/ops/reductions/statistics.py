@@ -28,7 +28,7 @@ def _real_part_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.empty(0, dtype).real.dtype
 
 
-def _register_spread(function: Callable[..., Any], root: bool, skip_nans: bool = False) -> None:
+def _register_variance(function: Callable[..., Any], root: bool, skip_nans: bool = False) -> None:
     @implements(function)
     def lazy(
         a: Any,
@@ -58,10 +58,10 @@ def _register_spread(function: Callable[..., Any], root: bool, skip_nans: bool =
         return (np.sqrt(variance) if root else variance).astype(_real_part_of(final))
 
 
-_register_spread(np.var, root=False)
-_register_spread(np.std, root=True)
-_register_spread(np.nanvar, root=False, skip_nans=True)
-_register_spread(np.nanstd, root=True, skip_nans=True)
+_register_variance(np.var, root=False)
+_register_variance(np.std, root=True)
+_register_variance(np.nanvar, root=False, skip_nans=True)
+_register_variance(np.nanstd, root=True, skip_nans=True)
 
 
 def _without_nans(x: Any, where: Any) -> Any:
