@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from boxing.backends.backend import Backend, Kernel
 from boxing.backends.capabilities import Capabilities
-from boxing.backends.llvm import kernels, products
+from boxing.backends.llvm import kernels, products, random
 from boxing.backends.numpy import blocked
 from boxing.backends.regions import FusedKernels
 from boxing.ir import Op
 from boxing.ops.linalg.contraction import Contract
+from boxing.ops.random.draws import Draw
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.fused import Fused, FusedUpdate
 
@@ -20,7 +21,7 @@ _blocked = FusedKernels(blocked.blocked_call, blocked.copy_call)
 _compiled = FusedKernels(kernels.loop_call, kernels.copy_call)
 
 NUMPY: dict[type[Op], Kernel] = {Fused: _blocked.fused, FusedUpdate: _blocked.update}
-LLVM: dict[type[Op], Kernel] = {Fused: _compiled.fused, FusedUpdate: _compiled.update}
+LLVM: dict[type[Op], Kernel] = {Fused: _compiled.fused, FusedUpdate: _compiled.update, Draw: random.draw}
 TILES: dict[type[Op], Kernel] = {Contract: products.contraction}
 
 

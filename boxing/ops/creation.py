@@ -14,7 +14,7 @@ from boxing.ir import Array, Example, Literal, Op, Rule, Shard, Spec
 from boxing.ir.spec import accumulator, as_dtype, as_shape
 from boxing.layouts import Layout
 from boxing.ops.arguments import as_integer, stored_as
-from boxing.ops.random import Random
+from boxing.ops.random.seeded import Random
 from boxing.ops.shape.reshaping import expand_dims
 from boxing.ops.shape.views import broadcast_to
 from boxing.recording import Tape, Tensor, implements
@@ -127,7 +127,7 @@ class Constructors:
 
     @property
     def random(self) -> Random:
-        """`g.random.normal` and `g.random.uniform`."""
+        """`g.random.normal`, `uniform` and `integers`."""
         return Random(self.tape)
 
     def constant(self, value: Any, dtype: Any = None, layout: Layout | None = None) -> Tensor:

@@ -66,3 +66,10 @@ def test_a_run_time_step_is_the_last_part_of_the_seed():
 def test_a_missing_seed_or_an_unfit_dtype_is_refused(options, words):
     with pytest.raises(bx.BoxingError, match=words):
         bx.Graph().random.uniform(3, **options)
+
+
+def test_integers_are_even_and_the_same_on_any_layout():
+    values = draw("integers", (300, 7), low=-2, high=3, seed=(1, 2), dtype="int16")
+    assert values.dtype == "int16" and stats.chisquare(np.bincount(values.ravel() + 2, minlength=5)).pvalue > 1e-3
+    split = draw("integers", (300, 7), bx.Mesh(x=3).layout(S(1)), low=-2, high=3, seed=1, step=2, dtype="int16")
+    np.testing.assert_array_equal(split, values)

@@ -1,0 +1,128 @@
+"""Uniform and normal draws as vector code, with the bits of `boxing.ops.random.counters`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
+from boxing.backends.llvm import jit
+from boxing.backends.llvm.kernels import merged_dims
+from boxing.backends.llvm.scalar import Routine, Word
+from boxing.backends.llvm.vector_ops import FLOAT64, LANES, Vector, vector_type
+from boxing.backends.views import View
+from boxing.ir import Array, DType, Shard
+from boxing.ir.spec import FLOAT32
+from boxing.layouts.strided import Strided
+from boxing.ops.random.counters import SEGMENT_SHIFT, SEGMENTS, SIGNIFICANT_BITS, hashed, quantile_table
+from boxing.ops.random.draws import Draw
+
+_WORD: DType = np.dtype(np.uint64)
+_OUTER_DIMS = 3
+
+
+def draw(op: Draw, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
+    if op.distribution not in ("uniform", "standard_normal") or op.dtype not in (FLOAT32, FLOAT64):
+        return None
+    (out,), steps = outs, Strided.dense(op.shape).strides
+    dims = merged_dims([(length, [*pair]) for length, *pair in zip(shard.shape, steps, out.where.strides)])
+    width = dims.pop()[0] if dims and dims[-1][1] == [1, op.dtype.itemsize] else 1
+    if len(dims) > _OUTER_DIMS:
+        return None
+    loops = [
+        word for length, strides in [(1, [0, 0])] * (_OUTER_DIMS - len(dims)) + dims for word in (length, *strides)
+    ]
+    first = sum(start * step for (start, _), step in zip(shard.results[0], steps))
+    keys, is_normal = View.of(np.empty(4, _WORD)), op.distribution != "uniform"
+    table = [out, keys, View.of(quantile_table()) if is_normal else 0, first, width, *loops]
+    return [PythonCall(partial(_bind_keys, op), [keys, *args]), NativeCall(_routine(is_normal, op.dtype), table)]
+
+
+def _bind_keys(op: Draw, keys: Array, *steps: Array) -> Thunk:
+    return lambda: np.copyto(keys, op.keys(steps))
+
+
+class _Words:
+    """A vector of unsigned words. Arithmetic on it writes the instruction."""
+
+    def __init__(self, code: Routine, name: str) -> None:
+        self._code, self.vector = code, Vector(name, _WORD)
+
+    def _apply(self, instruction: str, other: Any) -> _Words:
+        operand = other.vector if isinstance(other, _Words) else self._code.number(other, _WORD)
+        return _Words(self._code, self._code.value(f"{instruction} {self.vector}, {operand.name}"))
+
+    def __add__(self, other: Any) -> _Words:
+        return self._apply("add", other)
+
+    def __mul__(self, other: Any) -> _Words:
+        return self._apply("mul", other)
+
+    def __and__(self, other: Any) -> _Words:
+        return self._apply("and", other)
+
+    def __or__(self, other: Any) -> _Words:
+        return self._apply("or", other)
+
+    def __xor__(self, other: Any) -> _Words:
+        return self._apply("xor", other)
+
+    def __rshift__(self, other: Any) -> _Words:
+        return self._apply("lshr", other)
+
+
+@cache
+def _routine(is_normal: bool, dtype: DType) -> int:
+    code = Routine(1, dtype)
+
+    def splat(word: Word) -> _Words:
+        return _Words(code, code.splat("i64", str(word)))
+
+    out, keys, table, index, width, *loops = ((code.parameters[0] + 8 * n).read() for n in range(5 + 3 * _OUTER_DIMS))
+    key_words, kind = [splat(keys.read()), splat((keys + 8).read())], vector_type(_WORD)
+    lanes = _Words(code, code.value(f"bitcast {kind} <{', '.join(f'i64 {n}' for n in range(LANES))}> to {kind}"))
+    with ExitStack() as nest:
+        for length, step, stride in zip(loops[::3], loops[1::3], loops[2::3]):
+            turn = nest.enter_context(code.pieces(length)).start
+            index, out = index + turn * step, out + turn * stride
+        with code.pieces(width, LANES) as (start, count):
+            bits = hashed(splat(index + start) + lanes, key_words)
+            value = _normal(code, bits, table) if is_normal else _uniform(code, bits)
+            code.write(out + start * dtype.itemsize, code.convert(value, dtype), code.below(count))
+    return jit.address_of(code.text())
+
+
+def _uniform(code: Routine, bits: _Words) -> Vector:
+    count = SIGNIFICANT_BITS[code.dtype.name]
+    whole = code.cast("sitofp", (bits >> (64 - count)).vector, code.dtype)
+    return code.apply(np.multiply, whole, code.number(2.0**-count, code.dtype))
+
+
+def _normal(code: Routine, bits: _Words, table: Word) -> Vector:
+    signed = code.cast("sitofp", (bits | 1).vector, FLOAT64)
+    pattern = _Words(code, code.cast("bitcast", signed, _WORD).name)
+    rows = ((pattern >> SEGMENT_SHIFT) & (SEGMENTS - 1)) * 32
+    offset = code.cast("sitofp", (pattern & ((1 << SEGMENT_SHIFT) - 1)).vector, FLOAT64)
+    value, *rest = _columns(code, table, rows.vector)
+    for coefficient in rest:
+        value = code.apply(np.add, code.apply(np.multiply, value, offset), coefficient)
+    return Vector(code.intrinsic(vector_type(FLOAT64), f"copysign.v{LANES}f64", str(value), str(signed)), FLOAT64)
+
+
+def _columns(code: Routine, table: Word, offsets: Vector) -> list[Vector]:
+    """The four numbers at each offset. Loading rows and transposing them is faster than four gathers."""
+
+    def shuffled(first: str, second: str, length: int, order: Sequence[int]) -> str:
+        kind, lanes = f"<{length} x double>", ", ".join(f"i32 {lane}" for lane in order)
+        return code.value(f"shufflevector {kind} {first}, {kind} {second}, <{len(order)} x i32> <{lanes}>")
+
+    addresses = [table + Word(code, f"extractelement {offsets}, i32 {lane}") for lane in range(LANES)]
+    parts, length = [code.value(f"load <4 x double>, ptr {each.pointer()}, align 8") for each in addresses], 4
+    while len(parts) > 2:
+        parts = [shuffled(a, b, length, range(2 * length)) for a, b in zip(parts[::2], parts[1::2])]
+        length *= 2
+    return [Vector(shuffled(parts[0], parts[1], length, range(column, 2 * length, 4)), FLOAT64) for column in range(4)]
