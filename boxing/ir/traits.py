@@ -25,6 +25,12 @@ class Traits:
     """The result is its one argument with the dims in another order, which is free in any layout."""
     only_broadcasts: ClassVar[bool] = False
     """The result repeats its one argument, as an elementwise op would by itself."""
+    lower_triangular: ClassVar[bool] = False
+    """The result has only zeros above its diagonal."""
+
+    def only_conjugates(self) -> bool:
+        """Whether the result is the complex conjugate of its one argument."""
+        return False
 
     def only_scales(self) -> bool:
         """Whether the result is its one argument times a finite constant that is not zero."""

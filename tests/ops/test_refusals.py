@@ -59,7 +59,7 @@ def add_in_place(x, other):
         (lambda x: x[:0].max(0), ValueError, "initial"),
         (lambda x: x.max(where=x > 0), ValueError, "initial"),
         (lambda x: x[:0].argmax(), ValueError, "no elements"),
-        (lambda x: np.linalg.norm(x, "nuc"), TypeError, "nuc"),
+        (lambda x: np.linalg.norm(x, 3), ValueError, "nuc"),
         (lambda x: np.linalg.solve(x, x), ValueError, "square"),
         (lambda x: np.bincount(x[0].astype(int)), ValueError, "minlength"),
         (lambda x: np.bincount(x[0], minlength=4), TypeError, "integer"),

@@ -72,6 +72,9 @@ class Ufunc(Op):
             return [Linear(group, (self.name[:3],)) for group in ([(0, 1), *each] if scalar is None else each)]
         return []
 
+    def only_conjugates(self) -> bool:
+        return self.ufunc is np.conjugate
+
     def only_scales(self) -> bool:
         if self.ufunc not in (np.multiply, np.divide):
             return self.ufunc is np.negative

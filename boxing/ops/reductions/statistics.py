@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import ArgumentError, ShapeError, UnsupportedError
+from boxing.errors import ArgumentError, ShapeError
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ops.arguments import normalize_axes
 from boxing.ops.elementwise.checks import required
@@ -190,8 +190,14 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> A
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes, keepdims)
+    if order in (2, -2, "nuc"):
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        size = values.sum(-1) if order == "nuc" else values.max(-1, initial=0) if order == 2 else values.min(-1)
+        return np.expand_dims(size, axes) if keepdims else size
     if order not in (1, -1, np.inf, -np.inf):
-        raise UnsupportedError(f'the matrix norm ord={order!r} has no lazy form. Use "fro", 1, -1, inf or -inf.')
+        raise ArgumentError(
+            f'ord={order!r} is not an order of matrix norm. Use 1, 2, inf, their negatives, "fro" or "nuc".'
+        )
     sums = abs(x).sum(axes[abs(order) != 1], keepdims=True)
     return (sums.max if order > 0 else sums.min)(axes, keepdims=keepdims)
 
