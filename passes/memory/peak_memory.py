@@ -83,7 +83,8 @@ def _fullest_ranks(slots: Slots) -> list[int]:
     meshes = dict.fromkeys(layout.mesh for layout, _ in kinds)
     if not meshes:
         return []
-    ranks = np.unique(np.concatenate([mesh.rank_array for mesh in meshes]))
+    # np.unique would import numpy.ma, which takes longer than compiling a small plan.
+    ranks = np.array(sorted({rank for mesh in meshes for rank in mesh.ranks}))
 
     def by_rank(mesh: Mesh, counts: Counts | int) -> Counts:
         placed = np.zeros(len(ranks), np.int64)

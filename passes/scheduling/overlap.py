@@ -82,11 +82,13 @@ class _Scheduler:
 
     def _start(self, node: Node) -> None:
         self.order[node] = None
-        seconds = node_seconds(node, self.topology)
         if isinstance(node.op, Collective):
+            seconds = node_seconds(node, self.topology)
             self.link_free = self.in_flight[node] = max(self.clock, self.link_free) + seconds
         else:
-            self.clock += seconds
+            # The clock is only ever compared with the ends of transfers.
+            if self.in_flight:
+                self.clock += node_seconds(node, self.topology)
             self._offer(self.readiness.finish(node))
 
     def _finish(self, collective: Node) -> None:

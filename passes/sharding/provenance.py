@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from boxing.ir import Node, Program, Strategy, Value
@@ -25,7 +25,9 @@ class _Reason(NamedTuple):
 Reasons = tuple[_Reason, ...]
 
 
-def _joined(parts: Iterable[Reasons]) -> Reasons:
+def _joined(parts: Sequence[Reasons]) -> Reasons:
+    if not any(parts):
+        return ()
     return tuple(dict.fromkeys(reason for part in parts for reason in part))[:MAX_CARRIED]
 
 

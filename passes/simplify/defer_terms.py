@@ -32,6 +32,8 @@ def defer_terms(program: Program) -> Program:
 
     A pending sum stops at c, since one rank's addend could round c away.
     """
+    if not any(node.op.added_terms() for node in program):
+        return program
     sweep = _Sweep(program)
     for node in program:
         sweep.visit(node)
@@ -49,7 +51,8 @@ class _Sweep:
         """Values that are made only if something reads them."""
 
     def visit(self, node: Node) -> None:
-        parts = self._split(node) if _keeps_float_dtype(node) and not self._scatters(node) else None
+        is_pending = any(self._parts_of(arg).pending for arg in node.args)
+        parts = self._split(node) if is_pending and _keeps_float_dtype(node) and not self._scatters(node) else None
         if parts and parts.pending and parts.finished:
             self.parts[node.results[0]] = parts
             if sum(self._parts_of(arg).pending is not None for arg in node.args) == 2:
@@ -73,8 +76,6 @@ class _Sweep:
 
     def _split(self, node: Node) -> _Parts | None:
         op, args = node.op, [self._parts_of(arg) for arg in node.args]
-        if not any(arg.pending for arg in args):
-            return None
         if terms := op.added_terms():
             for position, (_, constant) in enumerate(terms):
                 if constant and constant.array == 0 and not args[0].finished:
