@@ -69,6 +69,13 @@ def driver(may_raise: bool = False) -> Callable[[int, int, int], int | None]:
     return jit.function_of(_DRIVER, 3, may_raise, ctypes.c_void_p)
 
 
+def unchecked_driver() -> Callable[..., int | None]:
+    """`driver()` for arguments that are ctypes values already."""
+    function = ctypes.CFUNCTYPE(ctypes.c_void_p)(jit.address_of(_DRIVER))
+    function.argtypes = None  # type: ignore[assignment]
+    return function
+
+
 def link(calls: Sequence[NativeCall]) -> tuple[Array, Array]:
     """The driver's words as slots and offsets. Each word is its slot's address plus its offset."""
     words = [word for call in calls for word in (call.function, len(call.table) + HEADER, 0, *call.table)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_int64, c_void_p
 from functools import partial
 from itertools import count, groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from boxing.backends.calls import HEADER, CallList, NativeCall, Thunk, call_each, driver, link
+from boxing.backends.calls import HEADER, CallList, NativeCall, Thunk, call_each, link, unchecked_driver
 from boxing.backends.errstate import honouring_errstate
 from boxing.backends.llvm import jit, numpy_calls
 from boxing.ir import Array
@@ -94,7 +95,10 @@ def _pieces(call: Thunk) -> list[_Piece]:
 
 def _stretch(steps: list[tuple[Thunk, list[_Piece]]], runs: Runs) -> Thunk:
     words = np.concatenate([piece.words for _, pieces in steps for piece in pieces])
-    native, first, end = driver(), words.ctypes.data, words.ctypes.data + words.nbytes
+    first, number = words.ctypes.data, c_int64()
+    # Arguments that are converted once, and no prototype to check them against, save a quarter of the call's cost.
+    native = unchecked_driver()
+    arguments = c_void_p.from_param(first), c_void_p.from_param(first + words.nbytes), number
     by_address, address = {}, first
     for step, pieces in steps:
         for piece in pieces:
@@ -102,18 +106,26 @@ def _stretch(steps: list[tuple[Thunk, list[_Piece]]], runs: Runs) -> Thunk:
             address += piece.words.nbytes
 
     def run() -> None:
-        stopped = native(first, end, runs.count)
+        number.value = runs.count
+        stopped = native(*arguments)
         while stopped:
             step, piece = by_address[stopped]
             assert piece.finish is not None
             _as_step(step, piece.finish, int(words[(stopped - first) // words.itemsize + HEADER - 1]))
-            stopped = native(stopped + piece.words.nbytes, end, runs.count)
+            stopped = native(c_void_p(stopped + piece.words.nbytes), *arguments[1:])
 
     def one_by_one() -> None:
         for step, _ in steps:
             _as_step(step, step)
 
-    return honouring_errstate(run, lambda: one_by_one)
+    return run if all(_only_moves(step) for step, _ in steps) else honouring_errstate(run, lambda: one_by_one)
+
+
+def _only_moves(step: Thunk) -> bool:
+    """Whether it is a signal, a wait or a copy of bytes, on which `np.errstate` has no bearing."""
+    if isinstance(step, partial):
+        return isinstance(getattr(step.func, "__self__", None), memoryview)
+    return "native" in getattr(step, "__dict__", {})
 
 
 def _as_step(step: Thunk, function: Callable[..., object], *args: int) -> None:
