@@ -17,6 +17,7 @@ CASES = {
     "halo": (S(0), S(0), 2),
     "gather rows": (S(0), B, 2),
     "gather columns": (S(1), B, 2),
+    "gather uneven columns": (S(1, [1, 0, 3, 0, 2, 1, 0, 1] * (RANKS // 8)), B, 2),
     "all-reduce": (P(), B, 2),
     "all-reduce of maxima": (P("max"), B, 2),
     "reduce-scatter": (P(), S(0), 2),
@@ -24,16 +25,16 @@ CASES = {
 }
 
 
-def lower_once(name, per_host, ranks=RANKS):
+def lower_once(name, per_host):
     """The seconds that it takes, and the MB that it adds to the process's peak."""
     source, target, _ = CASES[name]
-    mesh, graph = bx.Mesh(x=ranks), bx.Graph()
-    x = graph.input("x", (4 * ranks, ranks), "float32", mesh.layout(source))
+    mesh, graph = bx.Mesh(x=RANKS), bx.Graph()
+    x = graph.input("x", (4 * RANKS, RANKS), "float32", mesh.layout(source))
     graph.output("y", np.roll(x, 1, 0) + x + np.roll(x, -1, 0) if name == "halo" else x, mesh.layout(target))
     compiled = bx.compile(graph).request.compiled
-    hosts = [range(first, first + per_host) for first in range(0, ranks, per_host)]
+    hosts = [range(first, first + per_host) for first in range(0, RANKS, per_host)]
     before, start = status_kib("VmRSS"), time.process_time()
-    lower(compiled, hosts, [ranks // 2])
+    lower(compiled, hosts, [RANKS // 2])
     return time.process_time() - start, (status_kib("VmHWM") - before) / 1000
 
 

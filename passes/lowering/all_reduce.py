@@ -7,10 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from boxing.layouts import box_shape
+from boxing.layouts.strided import Strided
 from boxing.passes.lowering.builder import box_of
 from boxing.passes.lowering.exchange import Job, exchange, spread
 from boxing.passes.lowering.placement import can_lie_within
-from boxing.passes.lowering.refs import overlap, run_of
+from boxing.passes.lowering.refs import overlap
 from boxing.passes.lowering.transfer import Transfer
 from boxing.passes.memory.arena import CACHE_LINE
 from boxing.schedule.steps import Call, Ref
@@ -45,7 +46,9 @@ def _shares(transfer: Transfer, count: int) -> list[list[_Run]]:
 
 
 def _cut(ref: Ref, run: _Run) -> Ref:
-    return ref if run.stop - run.start == ref.view.size else run_of(ref, run.start, run.stop)
+    if run.stop - run.start == ref.view.size:
+        return ref
+    return Ref(ref.space, ref.base, ref.dtype, Strided((run.stop - run.start,), (1,), ref.view.offset + run.start))
 
 
 def _read(transfer: Transfer, run: _Run, rank: int) -> Ref:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
 from boxing.ir import Node, Shard, Value
 from boxing.ir.structure import Constant, Input, Output, Sink, Variable
 from boxing.layouts import Box, box_shape
-from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Hosts, Ranks
 from boxing.passes.lowering.placement import Housing
-from boxing.passes.lowering.refs import address, merged, nbytes, reads_and_writes, with_refs
+from boxing.passes.lowering.refs import address, dense, merged, nbytes, reads_and_writes, with_refs
 from boxing.passes.lowering.shipments import Shipment
 from boxing.passes.memory.buffer_assignment import Slots
 from boxing.schedule.collective import Collective, Hop, Wait
@@ -25,7 +23,6 @@ Phase = tuple[int, int, int]
 
 All ranks go through the phases in order, and within one no rank touches what another writes.
 """
-_dense = lru_cache(maxsize=4096)(Strided.dense)
 
 
 class Entry(NamedTuple):
@@ -67,7 +64,7 @@ class Draft:
             space, base = Space(VARIABLE, rank, slot.variable), 0
         else:
             space, base = self.housing.homes[rank].get(slot) or (Space(PRIVATE, rank), 0)
-        return Ref(space, base, value.dtype, _dense(box_shape(box)))
+        return Ref(space, base, value.dtype, dense(box_shape(box)))
 
     def _write_computes(self, rank: int) -> None:
         refs, timeline, slots = self.refs[rank], self._timelines[rank], self.slots
@@ -83,7 +80,7 @@ class Draft:
             if results[0] in slots.views:
                 arg, shape = refs[node.args[0]], box_shape(boxes[0])
                 if 0 in shape:
-                    refs[results[0]] = Ref(Space(PRIVATE, rank), 0, arg.dtype, _dense(shape))
+                    refs[results[0]] = Ref(Space(PRIVATE, rank), 0, arg.dtype, dense(shape))
                 else:
                     view = op.view(Shard(rank, (box_of(node.args[0], rank),), boxes), arg.view)
                     refs[results[0]] = Ref(arg.space, arg.base, results[0].dtype, view)
@@ -103,7 +100,7 @@ class Draft:
         last = len(self.compiled.program)
         for node, key, value in slots.final_copies:
             if (source := refs.get(value)) and source.view.size:
-                target = Ref(Space(VARIABLE, rank, key), 0, source.dtype, _dense(source.view.shape))
+                target = Ref(Space(VARIABLE, rank, key), 0, source.dtype, dense(source.view.shape))
                 timeline.entries.append(Entry((last, last, 0), Copy(source, target), node))
 
     def _write_sink(self, rank: int, index: int, node: Node, op: Sink) -> None:
@@ -114,7 +111,7 @@ class Draft:
             if ref.view.size:
                 timeline.entries.append(Entry((index, index, 0), Copy(source, ref), node))
         if isinstance(op, Output):
-            timeline.outputs[op.key] = Ref(ref.space, address(ref), ref.dtype, _dense(ref.view.shape))
+            timeline.outputs[op.key] = Ref(ref.space, address(ref), ref.dtype, dense(ref.view.shape))
 
     def add(self, rank: int, entry: Entry) -> None:
         """Add a step of a collective. Whatever it touches of another rank's becomes shared memory."""

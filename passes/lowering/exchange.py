@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 from boxing.passes.lowering import limits
+from boxing.passes.lowering.folding import Operands
 from boxing.passes.lowering.hosts import Ranks
 from boxing.passes.lowering.refs import nbytes, same_memory
 from boxing.passes.lowering.transfer import Addends, Round, Transfer
@@ -49,8 +51,8 @@ class _Arrival(NamedTuple):
 def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: bool) -> None:
     hosts, host, here = transfer.draft.hosts, transfer.draft.host, transfer.draft.refs
     scale, divide = (transfer.scale_each, transfer.divide_after) if reducing else (1, 1)
-    outgoing: dict[tuple[int, int], list[Addends]] = {}
-    incoming: dict[tuple[int, int], list[tuple[_Arrival, int]]] = {}
+    outgoing: dict[int, dict[int, list[Addends]]] = defaultdict(lambda: defaultdict(list))
+    incoming: dict[int, dict[int, list[tuple[_Arrival, int]]]] = defaultdict(lambda: defaultdict(list))
     arrivals = []
     by_host = reducing and not transfer.in_rank_order and len(transfer.sides) < len(transfer.group)
     early_scale, late_scale = (scale, 1) if by_host else (1, scale)
@@ -67,7 +69,7 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
                 part = addends(job, origin, sender)
                 for other in hosts.sides(job.targets):
                     if other[0] not in here:
-                        outgoing.setdefault((sender, other[job.turn % len(other)]), []).append(part)
+                        outgoing[sender][other[job.turn % len(other)]].append(part)
         if not side:
             continue
         if len(sources_here) == len(job.sources):
@@ -79,7 +81,7 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
         for origin in hosts.sides(job.sources) if by_host else [(source,) for source in job.sources]:
             sender = origin[job.turn % len(origin)]
             if sender not in here:
-                incoming.setdefault((worker, sender), []).append((arrival, len(arrival.parts)))
+                incoming[worker][sender].append((arrival, len(arrival.parts)))
                 arrival.parts.append(result)
             elif len(origin) == 1 and early_scale == 1:
                 arrival.parts.extend(addends(job, origin, worker))
@@ -89,17 +91,25 @@ def exchange(transfer: Transfer, trip: Round, jobs: Iterable[Job], reducing: boo
                 arrival.parts.append(place)
         arrivals.append(arrival)
 
-    for (worker, sender), expected in incoming.items():
-        like = [arrival.parts[at] for arrival, at in expected]
-        buffer, places = transfer.staging(worker, like) if reducing else transfer.landing(worker, like)
-        transfer.receive(worker, trip, sender, buffer)
-        for (arrival, at), place in zip(expected, places):
-            arrival.parts[at] = place
-    for (sender, worker), parts in outgoing.items():
-        transfer.send(sender, trip, worker, transfer.packed(sender, trip.send, parts, scale=early_scale))
+    for worker, by_sender in incoming.items():
+        like = [[arrival.parts[at] for arrival, at in expected] for expected in by_sender.values()]
+        rooms = transfer.stagings(worker, like) if reducing else transfer.landings(worker, like)
+        for (sender, expected), (buffer, places) in zip(by_sender.items(), rooms):
+            transfer.receive(worker, trip, sender, buffer)
+            for (arrival, at), place in zip(expected, places):
+                arrival.parts[at] = place
+    for sender, by_worker in outgoing.items():
+        buffers = transfer.packed_each(sender, trip.send, list(map(tuple, by_worker.values())), early_scale)
+        for worker, buffer in zip(by_worker, buffers):
+            transfer.send(sender, trip, worker, buffer)
     _within_host(transfer, trip, local, scale, divide)
-    for job, worker, side, arrived, result in arrivals:
-        transfer.combine(worker, trip.arrive, tuple(arrived), result, late_scale, divide)
+    unpacking: dict[int, list[Operands]] = {}
+    for _, worker, _, arrived, result in arrivals:
+        if reducing or arrived[0] is not result:
+            unpacking.setdefault(worker, []).append((*arrived, result))
+    for worker, steps in unpacking.items():
+        transfer.combine_each(worker, trip.arrive, steps, late_scale, divide)
+    for job, worker, side, _, _ in arrivals:
         spread(transfer, trip, job.write, worker, side)
 
 

@@ -72,10 +72,13 @@ class Hosts:
         pattern = pattern_of(node)
         mesh = pattern.other_mesh or pattern.mesh
         axes = tuple(range(len(mesh.shape))) if pattern.other_mesh else pattern.axes
+        large = sum(result.shard_bytes for result in node.results) >= limits.HOST_SHARED_BYTES
         return (
             pattern.kind in ("all_reduce", "all_gather", "broadcast")
             and not any(result.spec.varlen for result in node.results)
-            and sum(result.shard_bytes for result in node.results) >= limits.HOST_SHARED_BYTES
+            and (
+                large or (pattern.kind == "all_gather" and pattern.mesh.count(pattern.axes) >= limits.HOST_SHARED_RANKS)
+            )
             and any(len(set(cut)) < len(cut) for cut in self._cuts_along(mesh, axes))
         )
 

@@ -9,6 +9,12 @@ HOST_SHARED_BYTES = 32 * 1024
 That divides the work, but takes one more wait.
 """
 
+HOST_SHARED_RANKS = 64
+"""A gather over this many ranks is shared whatever its size, or each rank would copy every other's part."""
+
+FOLDED_STEPS = 8
+"""From here up, copies that are evenly spaced become one."""
+
 BORROW_BYTES = 64 * 1024
 """From here up, an executable may use an array's own buffer. Below, a copy takes less time than rebinding."""
 

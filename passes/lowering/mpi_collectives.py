@@ -59,8 +59,7 @@ def _start(transfer: Transfer, rank: int, call: Call, sent: list[Ref] | None, re
         target, places = transfer.landing(rank, received, dtype)
         call = call._replace(target=target)
     transfer.call(rank, call)
-    for place, ref in zip(places, received or ()):
-        transfer.combine(rank, trip.arrive, (place,), ref, divide=transfer.divide_after)
+    transfer.combine_each(rank, trip.arrive, list(zip(places, received or ())), divide=transfer.divide_after)
 
 
 def _counts_fit(transfer: Transfer) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from boxing.layouts.strided import Strided
 from boxing.schedule.steps import Call, Compute, Copy, Receive, Reduce, Ref, Send, Step
 
 BYTE: DType = np.dtype(np.uint8)
+dense = lru_cache(maxsize=4096)(Strided.dense)
 
 
 def nbytes(ref: Ref) -> int:
@@ -31,7 +33,7 @@ def span(ref: Ref) -> tuple[int, int]:
 def run_of(ref: Ref, start: int, stop: int, dtype: DType | None = None) -> Ref:
     """Elements `start` to `stop` of `dtype`, counted from the first of a contiguous array."""
     dtype = ref.dtype if dtype is None else dtype
-    return Ref(ref.space, address(ref) + start * dtype.itemsize, dtype, Strided((stop - start,), (1,)))
+    return Ref(ref.space, address(ref) + start * dtype.itemsize, dtype, dense((stop - start,)))
 
 
 def follows(before: Ref, after: Ref) -> bool:
@@ -93,9 +95,9 @@ def with_refs(step: Step, change: Callable[[Ref], Ref]) -> Step:
     if isinstance(step, Reduce):
         return step._replace(sources=tuple(map(change, step.sources)), target=change(step.target))
     if isinstance(step, Send):
-        return step._replace(source=change(step.source))
+        return Send(step.request, step.peer, change(step.source), step.varlen)
     if isinstance(step, Receive):
-        return step._replace(target=change(step.target))
+        return Receive(step.request, step.peer, change(step.target))
     if isinstance(step, Call):
         return step._replace(source=step.source and change(step.source), target=step.target and change(step.target))
     return step

@@ -83,27 +83,47 @@ def _events(place: int, rank: int, timeline: Timeline) -> Iterator[_Event]:
     yield from access([out for step in timeline.setup for out in step.outs], True, user[1])
 
 
+def _unseen(events: Iterable[_Event], cell: dict[int, int]) -> Iterator[tuple[_Event, slice]]:
+    """Each event's cells, less those that the reads or the writes just before it had: interleaved arrays share most."""
+    seen = [(0, 0), (0, 0)]
+    for event in events:
+        low, high = cell[event.low], cell[event.high]
+        start, stop = seen[event.writes]
+        if high <= start or stop <= low:
+            seen[event.writes] = low, high
+            yield event, slice(low, high)
+            continue
+        seen[event.writes] = min(low, start), max(high, stop)
+        if low < start:
+            yield event, slice(low, start)
+        if stop < high:
+            yield event, slice(stop, high)
+
+
 def _conflicts(events: list[_Event], count: int) -> Iterator[tuple[int, dict[int, tuple[int, int]]]]:
     """For each phase and rank in turn: by peer, the rank's first tick that needs it, and its last tick needed."""
     cell = {edge: at for at, edge in enumerate(sorted({edge for event in events for edge in event[4:6]}))}
-    written, touched = np.full((2, len(cell), count), _NEVER)
+    written, touched = np.full((2, count, len(cell)), _NEVER)
+    batches = [(ends, rank, list(batch)) for (_, ends, rank), batch in groupby(events, key=lambda event: event[:3])]
 
-    def record(event: _Event, tick: int) -> None:
-        cells = slice(cell[event.low], cell[event.high])
-        touched[cells, event.rank] = tick
-        if event.writes:
-            written[cells, event.rank] = tick
+    def record(rank: int, batch: list[_Event], run: int) -> None:
+        # A cell keeps its last access, so later events hide earlier ones.
+        for event, cells in reversed(list(_unseen(reversed(batch), cell))):
+            touched[rank, cells] = event.tick + run
+            if event.writes:
+                written[rank, cells] = event.tick + run
 
-    for event in events:
-        if event.ends:
-            record(event, event.tick + _PREVIOUS_RUN)
-    for (_, ends, rank), batch in groupby(events, key=lambda event: event[:3]):
+    for ends, rank, batch in batches:
+        if ends:
+            record(rank, batch, _PREVIOUS_RUN)
+    for ends, rank, batch in batches:
+        if ends:
+            record(rank, batch, 0)
+            continue
         needs: dict[int, tuple[int, int]] = {}
-        for event in batch:
-            if ends:
-                record(event, event.tick)
-                continue
-            latest = (touched if event.writes else written)[cell[event.low] : cell[event.high]].max(axis=0)
+        for event, cells in _unseen(batch, cell):
+            table = touched if event.writes else written
+            latest = table[:, cells.start] if cells.stop - cells.start == 1 else table[:, cells].max(axis=1)
             for peer, tick in enumerate(latest.tolist()):
                 if peer != rank and tick != _NEVER:
                     first, last = needs.get(peer, (event.tick, tick))

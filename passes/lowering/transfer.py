@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from boxing.ir import DType
-from boxing.layouts import Box, box_slices
+from boxing.layouts import Box, box_shape
 from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.builder import Draft, Entry, Phase, box_of
+from boxing.passes.lowering.folding import Operands, folded
 from boxing.passes.lowering.hosts import Ranks, pattern_of
-from boxing.passes.lowering.refs import BYTE, joined, nbytes, run_of, same_memory
+from boxing.passes.lowering.refs import BYTE, dense, joined, nbytes, run_of, same_memory
 from boxing.passes.lowering.shipments import Shipment, shipments
+from boxing.passes.memory.arena import aligned
 from boxing.passes.memory.buffer_assignment import travel_order
 from boxing.schedule.collective import Hop
-from boxing.schedule.steps import VARIABLE, Call, Copy, Finish, Receive, Reduce, Ref, Send, Step
+from boxing.schedule.steps import VARIABLE, Call, Copy, Finish, Receive, Reduce, Ref, Send, Space, Step
 
 Addends = tuple[Ref, ...]
 """Arrays of one shape that count as their reduction."""
+Message = tuple[Addends, ...]
 
 
 class Round(NamedTuple):
@@ -58,7 +62,9 @@ class Transfer:
         self.first_round = self._round(0, index, middle, middle)
         self.second_round = self._round(1, middle, wait, wait)
         self._unfinished: dict[tuple[int, int], None] = {}
-        self._staged: dict[tuple[int, tuple[Addends, ...], int], Ref] = {}
+        self._staged: dict[tuple[int, int], dict[Message, Ref]] = {}
+        self._scratch: set[Space] = set()
+        """The staging buffers that have no padding, which nothing would write."""
 
     def _round(self, number: int, start: int, middle: int, end: int) -> Round:
         nodes = start, start, middle, end, end, end
@@ -89,38 +95,74 @@ class Transfer:
         elif not same_memory(sources[0], target):
             self.add(rank, phase, Copy(sources[0], target))
 
+    def combine_each(self, rank: int, phase: Phase, steps: Sequence[Operands], scale: int = 1, divide: int = 1) -> None:
+        """`combine` for steps that don't depend on one another."""
+        for refs in folded(steps, self._scratch, gaps=False):
+            self.combine(rank, phase, refs[:-1], refs[-1], scale, divide)
+
     def staging(self, rank: int, like: Sequence[Ref], dtype: DType = BYTE) -> tuple[Ref, list[Ref]]:
         """A flat buffer of `dtype`, and a dense place in it for each array of `like`."""
-        space = self.draft.housing.scratch(rank, sum(map(nbytes, like)), self.index, self.wait)
-        places, offset = [], 0
-        for ref in like:
-            places.append(Ref(space, offset, ref.dtype, Strided.dense(ref.view.shape)))
-            offset += nbytes(ref)
-        return Ref(space, 0, dtype, Strided.dense((offset // dtype.itemsize,))), places
+        return self.stagings(rank, [like], dtype)[0]
+
+    def stagings(
+        self, rank: int, messages: Sequence[Sequence[Ref]], dtype: DType = BYTE
+    ) -> list[tuple[Ref, list[Ref]]]:
+        """`staging` for each message, in one block of memory."""
+        sizes = [list(map(nbytes, like)) for like in messages]
+        word = max((ref.dtype.itemsize for like in messages for ref in like), default=1)
+        starts = [0, *accumulate(aligned(sum(each), word) for each in sizes)]
+        total = starts[-2] + sum(sizes[-1]) if messages else 0
+        space = self.draft.housing.scratch(rank, total, self.index, self.wait)
+        if total == sum(map(sum, sizes)):
+            self._scratch.add(space)
+        found = []
+        for like, each, start in zip(messages, sizes, starts):
+            offsets = accumulate(each, initial=start)
+            places = [Ref(space, offset, ref.dtype, dense(ref.view.shape)) for ref, offset in zip(like, offsets)]
+            found.append((Ref(space, start, dtype, dense((sum(each) // dtype.itemsize,))), places))
+        return found
+
+    def _stage(self, rank: int, phase: Phase, messages: Sequence[Message], scale: int) -> list[Ref]:
+        """For each message, a buffer of bytes with its parts one after another. Asking again gives the same one."""
+        staged = self._staged.setdefault((rank, scale), {})
+        if new := list(dict.fromkeys(message for message in messages if message not in staged)):
+            steps: list[Operands] = []
+            for message, (buffer, places) in zip(
+                new, self.stagings(rank, [[part[0] for part in each] for each in new])
+            ):
+                staged[message] = buffer
+                steps += [(*part, place) for part, place in zip(message, places)]
+            for refs in folded(steps, self._scratch, gaps=True):
+                self.combine(rank, phase, refs[:-1], refs[-1], scale)
+        return [staged[message] for message in messages]
 
     def staged(self, rank: int, phase: Phase, parts: Sequence[Addends], dtype: DType = BYTE, scale: int = 1) -> Ref:
-        """A new flat buffer with the parts one after another. Asking again gives the same one."""
-        key = rank, tuple(parts), scale
-        if key not in self._staged:
-            self._staged[key], places = self.staging(rank, [part[0] for part in parts])
-            for part, place in zip(parts, places):
-                self.combine(rank, phase, part, place, scale)
-        buffer = self._staged[key]
+        """A flat buffer with the parts one after another."""
+        (buffer,) = self._stage(rank, phase, [tuple(parts)], scale)
         return run_of(buffer, 0, nbytes(buffer) // dtype.itemsize, dtype)
 
     def packed(self, rank: int, phase: Phase, parts: Sequence[Addends], dtype: DType = BYTE, scale: int = 1) -> Ref:
         """The parts as one flat array, where they lie if they are that already."""
-        as_they_are = scale == 1 and all(len(part) == 1 for part in parts)
-        direct = joined([part[0] for part in parts], dtype) if as_they_are else None
-        return direct or self.staged(rank, phase, parts, dtype, scale)
+        return _in_one_piece(parts, dtype, scale) or self.staged(rank, phase, parts, dtype, scale)
+
+    def packed_each(self, rank: int, phase: Phase, messages: Sequence[Message], scale: int) -> list[Ref]:
+        direct = [_in_one_piece(message, BYTE, scale) for message in messages]
+        staged = iter(self._stage(rank, phase, [each for each, ref in zip(messages, direct) if not ref], scale))
+        return [ref or next(staged) for ref in direct]
 
     def landing(self, rank: int, targets: Sequence[Ref], dtype: DType = BYTE) -> tuple[Ref, list[Ref]]:
         """A flat array to receive `targets` in, and where each of them then lies."""
-        direct = joined(targets, dtype)
-        return (direct, list(targets)) if direct else self.staging(rank, targets, dtype)
+        return self.landings(rank, [targets], dtype)[0]
+
+    def landings(
+        self, rank: int, messages: Sequence[Sequence[Ref]], dtype: DType = BYTE
+    ) -> list[tuple[Ref, list[Ref]]]:
+        direct = [joined(targets, dtype) for targets in messages]
+        staged = iter(self.stagings(rank, [each for each, ref in zip(messages, direct) if not ref], dtype))
+        return [(ref, list(targets)) if ref else next(staged) for targets, ref in zip(messages, direct)]
 
     def dense_copy(self, rank: int, phase: Phase, ref: Ref) -> Ref:
-        return self.staged(rank, phase, [(ref,)], ref.dtype)._replace(view=Strided.dense(ref.view.shape))
+        return self.staged(rank, phase, [(ref,)], ref.dtype)._replace(view=dense(ref.view.shape))
 
     def readable(self, reader: int, phase: Phase, ref: Ref) -> Ref:
         """`ref`, or a copy that its owner makes in `phase` if it is another rank's variable."""
@@ -157,8 +199,18 @@ class Transfer:
             self.add(rank, self.only_round.send, call._replace(source=source, target=target))
 
 
+def _in_one_piece(parts: Sequence[Addends], dtype: DType, scale: int) -> Ref | None:
+    as_they_are = scale == 1 and all(len(part) == 1 for part in parts)
+    return joined([part[0] for part in parts], dtype) if as_they_are else None
+
+
 def _part(ref: Ref, box: Box, within: Box) -> Ref:
-    return ref if box == within else ref._replace(view=ref.view.slice(box_slices(box, within)))
+    if box == within:
+        return ref
+    _, strides, offset = ref.view
+    for (start, _), (base, _), stride in zip(box, within, strides):
+        offset += (start - base) * stride
+    return Ref(ref.space, ref.base, ref.dtype, Strided(box_shape(box), strides, offset))
 
 
 def _cuts(flat: Ref) -> Iterator[tuple[int, int]]:
@@ -167,4 +219,6 @@ def _cuts(flat: Ref) -> Iterator[tuple[int, int]]:
 
 
 def pieces(flat: Ref) -> list[Ref]:
+    if 0 < nbytes(flat) <= limits.MAX_MESSAGE_BYTES:
+        return [flat]
     return [run_of(flat, start, stop) for start, stop in _cuts(flat)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from array import array
 from bisect import bisect_left, bisect_right
-from operator import gt
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,40 +34,79 @@ def overlap(a: Access, b: Access) -> bool:
     return near and np.shares_memory(_phantom(a.ref), _phantom(b.ref))
 
 
-class _History:
-    """The accesses to one space, by each rank of its host."""
+def _comb(ref: Ref) -> tuple[int, int]:
+    """A period and a width: every byte of the array lies within `width` after its lowest, modulo the period."""
+    width, period = 1, 0
+    for stride, length in sorted((abs(stride), length) for length, stride in zip(*ref.view[:2]) if length > 1):
+        if stride <= width:
+            width += (length - 1) * stride
+        else:
+            period = math.gcd(period, stride)
+    return period * ref.dtype.itemsize, width * ref.dtype.itemsize
 
-    def __init__(self, edges: set[int], ranks: int) -> None:
-        self.edges = sorted(edges)
-        self.written, self.touched = np.full((2, len(self.edges), ranks), -1)
-        """Between each edge and the next, the tick at which each rank's last such access ends."""
-        self.log: list[list[tuple[int, int, Access]]] = [[] for _ in range(ranks)]
+
+class _Log:
+    """One rank's accesses to one space, each with the tick at which it ends."""
+
+    def __init__(self, cells: int) -> None:
+        self.written, self.touched = array("q", [-1]) * cells, array("q", [-1]) * cells
+        """For each cell, when the last such access ends."""
+        self.latest = -1
+        self._entries: list[tuple[int, int, Access]] = []
         """The latest end so far, the access's own end, and the access."""
+        self._figures = array("q")
+        """The entries as numbers, as far as `meets` has needed them."""
 
-    def _cells(self, access: Access) -> slice:
-        return slice(max(bisect_right(self.edges, access.low) - 1, 0), bisect_left(self.edges, access.high))
+    def record(self, access: Access, first: int, last: int, end: int) -> None:
+        self.latest = max(self.latest, end)
+        self._entries.append((self.latest, end, access))
+        for ends in (self.touched, self.written) if access.writes else (self.touched,):
+            if last - first == 1:
+                ends[first] = max(ends[first], end)
+            else:
+                cells = np.frombuffer(ends, np.int64)[first:last]
+                np.maximum(cells, end, out=cells)
 
-    def record(self, access: Access, rank: int, last_tick: int) -> None:
-        cells, log = self._cells(access), self.log[rank]
-        latest = max(log[-1][0], last_tick) if log else last_tick
-        for table in (self.touched, self.written) if access.writes else (self.touched,):
-            column = table[cells, rank]
-            column[:] = last_tick if last_tick == latest else np.maximum(column, last_tick)
-        log.append((latest, last_tick, access))
+    def meets(self, access: Access, first: int, last: int, over: int) -> bool:
+        """Whether an access that ends after the tick `over` conflicts with this one."""
+        ends = self.touched if access.writes else self.written
+        latest = ends[first] if last - first == 1 else np.frombuffer(ends, np.int64)[first:last].max(initial=-1)
+        if latest <= over:
+            return False
+        # Strided arrays can interleave without touching, so look at the accesses themselves.
+        for _, end, other in self._entries[len(self._figures) // 6 :]:
+            self._figures.extend((end, other.writes, other.low, other.high, *_comb(other.ref)))
+        start = bisect_right(self._entries, over, key=lambda entry: entry[0])
+        ending, writes, low, high, periods, widths = np.frombuffer(self._figures, np.int64).reshape(-1, 6)[start:].T
+        suspect = (ending > over) & (low < access.high) & (high > access.low) & (writes >= (not access.writes))
+        period, width = _comb(access.ref)
+        if period:
+            shift = (low - access.low) % period
+            suspect &= (periods != period) | (shift < width) | (shift + widths > period)
+        return any(overlap(access, self._entries[start + at][2]) for at in suspect.nonzero()[0].tolist())
+
+
+class _History:
+    """The accesses to one space, which `edges` cut into cells, by each rank's place on its host."""
+
+    def __init__(self, edges: set[int]) -> None:
+        self._edges = sorted(edges)
+        self._logs: dict[int, _Log] = {}
+
+    def _cells(self, access: Access) -> tuple[int, int]:
+        return max(bisect_right(self._edges, access.low) - 1, 0), bisect_left(self._edges, access.high)
+
+    def record(self, access: Access, place: int, last_tick: int) -> None:
+        if place not in self._logs:
+            self._logs[place] = _Log(len(self._edges))
+        self._logs[place].record(access, *self._cells(access), last_tick)
 
     def rival(self, access: Access, clock: list[int]) -> int | None:
         """A rank with a conflicting access that is not sure to be over."""
-        ends = (self.touched if access.writes else self.written)[self._cells(access)].max(axis=0, initial=-1).tolist()
-        if not any(map(gt, ends, clock)):
-            return None
-        # Strided arrays can interleave without touching, so look at the accesses themselves.
-        for rank, log in enumerate(self.log):
-            recent = (
-                log[bisect_right(log, clock[rank], key=lambda entry: entry[0]) :] if ends[rank] > clock[rank] else []
-            )
-            for _, last_tick, other in recent:
-                if last_tick > clock[rank] and (access.writes or other.writes) and overlap(access, other):
-                    return rank
+        first, last = self._cells(access)
+        for place, log in self._logs.items():
+            if log.latest > clock[place] and log.meets(access, first, last, clock[place]):
+                return place
         return None
 
 
@@ -84,7 +124,7 @@ class Races:
                 for ref, low, high, _, _ in touched:
                     if ref.space.kind == SHARED or position in timetable.finishes[rank]:
                         edges.setdefault(ref.space, set()).update((low, high))
-        self._histories = {space: _History(cuts, len(self._host_of[space.owner])) for space, cuts in edges.items()}
+        self._histories = {space: _History(cuts) for space, cuts in edges.items()}
 
     def check(self, turn: Turn) -> None:
         rank, host = turn.rank, self._host_of[turn.rank]

@@ -20,6 +20,7 @@ def choose_limits(rng, monkeypatch):
     monkeypatch.setattr(limits, "HOST_SHARED_BYTES", rng.choice([1, 2**15]))
     monkeypatch.setattr(limits, "PUSH_BYTES", rng.choice([0, 2**20]))
     monkeypatch.setattr(limits, "MAX_MESSAGE_BYTES", rng.choice([24, 2**30, 2**30]))
+    monkeypatch.setattr(limits, "FOLDED_STEPS", rng.choice([2, 2, 8]))
 
 
 def check_boxings(case, plan, hosts, seed=0):
