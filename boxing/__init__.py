@@ -7,7 +7,13 @@ from boxing.cost.model import Topology
 from boxing.errors import BoxingError, BoxingWarning
 from boxing.frontend.array import Array
 from boxing.frontend.construction import from_local, from_root, from_shards
+from boxing.frontend.jit.function import jit
+from boxing.frontend.jit.operands import abstract
+from boxing.frontend.lazy.computing import compute, plan_of
+from boxing.frontend.lazy.placing import asarray
 from boxing.frontend.resharding import reshard
+from boxing.frontend.traces.monitor import monitor
+from boxing.frontend.traces.sessions import use
 from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
 from boxing.ops.indexing.getitem import dynamic_slice
@@ -43,12 +49,15 @@ __all__ = [
     "Strategy",
     "Tensor",
     "Topology",
+    "abstract",
     "all_gather",
     "all_reduce",
     "all_to_all",
     "annotate",
+    "asarray",
     "check_accuracy",
     "compile",
+    "compute",
     "dynamic_slice",
     "embedding",
     "embedding_bag",
@@ -57,11 +66,14 @@ __all__ = [
     "from_root",
     "from_shards",
     "grad",
+    "jit",
     "load_checkpoint",
     "local_map",
     "mean_stddev",
+    "monitor",
     "nn",
     "optim",
+    "plan_of",
     "rank",
     "reduce_scatter",
     "reshard",
@@ -69,5 +81,6 @@ __all__ = [
     "sparse",
     "stop_gradient",
     "top_k",
+    "use",
     "world_size",
 ]

@@ -11,9 +11,11 @@ from boxing.ir.spec import is_inexact
 from boxing.ops.creation import zeros_like
 from boxing.ops.elementwise.stop_gradient import StopGradient
 from boxing.recording import Tape, Tensor, apply
+from boxing.recording.overloading import overloaded
 from boxing.recording.tensor import detached
 
 
+@overloaded
 def stop_gradient(x: Any) -> Any:
     """The same value, which `grad` takes as a constant. It costs nothing at run time."""
     return apply(StopGradient(), x) if isinstance(x, Tensor) else x

@@ -5,17 +5,37 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-_LIBRARIES = ("boxing", "numpy", "opt_einsum", "runpy")
+_LIBRARIES = ("boxing", "numpy", "opt_einsum", "runpy", "contextlib")
+_blamed = ContextVar("blamed", default="")
+
+
+def is_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    """Let `source` be the user's line, while a call that was recorded there is replayed."""
+    token = _blamed.set(source)
+    try:
+        yield
+    finally:
+        _blamed.reset(token)
 
 
 def user_line() -> str:
     """`file:line` of the innermost call that is not in this package or in NumPy."""
+    if source := _blamed.get():
+        return source
     frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
     while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if not is_library(frame):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

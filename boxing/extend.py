@@ -15,6 +15,7 @@ from boxing.ir.spec import as_dtype, as_shape
 from boxing.layouts import REDUCTIONS
 from boxing.ops.local_map import read_only
 from boxing.recording import Tensor, tape_of
+from boxing.recording.overloading import overloaded
 
 __all__ = ["Linear", "Op", "Rule", "Shard", "Spec", "apply", "apply_all"]
 
@@ -34,6 +35,7 @@ class Op(ir.Op):
         return run
 
 
+@overloaded
 def apply_all(op: Op, *args: Any) -> tuple[Tensor, ...]:
     """Record an op with several results. Arguments that are not tensors become constants."""
     if not isinstance(op, ir.Op):
@@ -52,6 +54,7 @@ def apply_all(op: Op, *args: Any) -> tuple[Tensor, ...]:
     return tape.record(op, tensors)
 
 
+@overloaded
 def apply(op: Op, *args: Any) -> Tensor:
     """Record an op with one result. Arguments that are not tensors become constants."""
     results = apply_all(op, *args)

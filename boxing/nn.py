@@ -16,6 +16,7 @@ from boxing.ops.elementwise.activations import NormalCdf, Peak, Sigmoid
 from boxing.ops.reductions.counting import CheckedClasses
 from boxing.ops.reductions.reduce import axes_of, mean_dtype
 from boxing.recording import Tensor, apply, tape_of
+from boxing.recording.overloading import overloaded
 
 __all__ = [
     "cross_entropy",
@@ -50,22 +51,26 @@ def _restored(result: Any, x: Tensor, *parameters: Any) -> Tensor:
     return result.astype(dtype)  # type: ignore[no-any-return]
 
 
+@overloaded
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`, whose gradient at 0 is 0."""
     return np.maximum(x, 0)  # type: ignore[return-value]
 
 
+@overloaded
 def sigmoid(x: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     return _restored(apply(Sigmoid(), _working(x)), x)
 
 
+@overloaded
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     wide = _working(x)
     return _restored(wide * sigmoid(wide), x)
 
 
+@overloaded
 def gelu(x: Tensor, approximate: bool = True) -> Tensor:
     """`x` times the normal distribution function of `x`: by the usual tanh formula, or exactly and more slowly."""
     wide = _working(x)
@@ -81,6 +86,7 @@ def _peak(x: Any, axis: Any) -> Any:
     return apply(Peak(np.maximum, axes_of(x, axis), True, x.dtype), x)
 
 
+@overloaded
 def softmax(x: Tensor, axis: Any = -1) -> Tensor:
     """`exp(x)` over its sum along `axis`, without overflow."""
     wide = _working(x)
@@ -89,6 +95,7 @@ def softmax(x: Tensor, axis: Any = -1) -> Tensor:
     return _restored(weights * (1 / weights.sum(axis, keepdims=True)), x)
 
 
+@overloaded
 def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
     """The log of `softmax`, without underflow."""
     wide = _working(x)
@@ -96,6 +103,7 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
     return _restored(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), x)
 
 
+@overloaded
 def logsumexp(x: Tensor, axis: Any = -1, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along `axis`, without overflow."""
     wide = _working(x)
@@ -109,6 +117,7 @@ def _unit_rows(x: Any, eps: float) -> Any:
     return x * (1 / np.sqrt((x**2).mean(-1, keepdims=True) + float(eps)))
 
 
+@overloaded
 def layer_norm(x: Tensor, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
     """Give the last dim a mean of 0 and a variance of 1, then scale by `weight` and add `bias`."""
     wide = _working(x)
@@ -117,12 +126,14 @@ def layer_norm(x: Tensor, weight: Any = None, bias: Any = None, eps: float = 1e-
     return _restored(y if bias is None else y + bias, x, weight, bias)
 
 
+@overloaded
 def rms_norm(x: Tensor, weight: Any = None, eps: float = 1e-6) -> Tensor:
     """Give the last dim a root mean square of 1, then scale by `weight`."""
     y = _unit_rows(_working(x), eps)
     return _restored(y if weight is None else y * weight, x, weight)
 
 
+@overloaded
 def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, reduction: str = "mean") -> Tensor:
     """`-log_softmax(logits)` at integer `labels`, with the classes along the last dim.
 

@@ -26,6 +26,7 @@ from boxing.passes.sharding.implicit import report_implicit
 from boxing.passes.sharding.infer_layouts import infer_layouts
 from boxing.passes.sharding.propagate import Choices
 from boxing.passes.sharding.route_search import LATENCY_SHARE
+from boxing.passes.simplify.dead_code import remove_dead_code
 from boxing.passes.verify import verify_scheduled
 from boxing.schedule.collective import Collective
 from boxing.schedule.compiled import Compiled
@@ -51,6 +52,16 @@ def run_passes(recorded: Program, options: Options) -> Compilation:
             refusals.append(refusal)
     smallest = min(refusals, key=lambda refusal: refusal.needed)
     raise LimitError(smallest.reason, smallest.source)
+
+
+def placed_as_written(recorded: Program, options: Options) -> Program:
+    """With layouts and boxings but no routes, for a program that is to be interpreted."""
+    context = Context(replace(options, optimize=False), MemoryPolicy(bucket_bytes=options.bucket_bytes))
+    written = remove_dead_code(run_phases([PREPARE], recorded, context, {}))
+    placed = run_phases([PLACE], written, context, {})
+    if options.implicit != "allow":
+        report_implicit(written, run_phases([ROUTE], placed, context, {}), context.layout_topology, options.implicit)
+    return placed
 
 
 def _compile(recorded: Program, context: Context) -> Compilation:

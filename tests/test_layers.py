@@ -23,7 +23,7 @@ LAYERS = [
     ["plan"],
     ["compiler"],
     ["frontend"],
-    ["training"],
+    ["training", "numpy"],
     ["cli"],
     ["__main__", "__init__"],
 ]

@@ -14,7 +14,7 @@ from boxing.frontend.array import Array
 from boxing.frontend.deferred import DeferredArray
 from boxing.frontend.functions import require_ranks
 from boxing.frontend.moves import moved_once
-from boxing.frontend.ports import addend_of, as_ndarray
+from boxing.frontend.ports import as_ndarray
 from boxing.frontend.ragged_array import RaggedArray
 from boxing.frontend.reading import checked_root
 from boxing.ir import Array as NDArray
@@ -22,7 +22,7 @@ from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.layouts import DimSplit, Layout, Mesh, box_shape, part_of
 from boxing.layouts.boxes import pieces_of_sizes
-from boxing.runtime.arrays.shards import ArrayType, Shards
+from boxing.runtime.arrays.shards import ArrayType, Shards, addend_of
 from boxing.runtime.job.team import mpi_team
 from boxing.runtime.job.world import Comm, communicator, name_ranks, would_start_mpi
 from boxing.sparse.values import is_ragged, stand_in

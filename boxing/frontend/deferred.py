@@ -19,10 +19,13 @@ class DeferredArray(Array):
         self.simulated, self._in_job = simulated, in_job
 
     def __getattr__(self, name: str) -> Any:
-        if name != "storage":
+        if name not in ("given", "held", "root", "version"):
             raise AttributeError(f"'Array' object has no attribute {name!r}")
         super().__init__(self._in_job().storage)
-        return self.storage
+        return getattr(self, name)
+
+    def __repr__(self) -> str:
+        return repr(self.simulated)
 
     @property
     def shape(self) -> Shape:

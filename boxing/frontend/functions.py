@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from numbers import Real
 
 from boxing.backends import capabilities, choose_backend
-from boxing.errors import GraphError, RunError, short_line, user_line
+from boxing.errors import ArgumentError, GraphError, RunError, short_line, user_line
 from boxing.ir import Array, Node, Shard, Value
 from boxing.ir.structure import Assign, Check, Input, Output, Variable
 from boxing.layouts import Layout, box_shape
@@ -25,6 +26,20 @@ from boxing.runtime.job.team import ALONE, Team, team_of
 from boxing.runtime.transports import real, simulator
 from boxing.schedule.collective import Collective
 from boxing.schedule.steps import VARIABLE, Space
+
+TRANSPORTS = ("auto", "shared", "mpi", "simulate")
+
+
+def checked_transport(transport: str) -> str:
+    if transport not in TRANSPORTS:
+        raise ArgumentError(f"there is no transport {transport!r}. Use one of {', '.join(map(repr, TRANSPORTS))}.")
+    return transport
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
+        raise ArgumentError(f"timeout={timeout!r} is not a time. Give seconds above 0, or None to wait for ever.")
+    return None if timeout is None else float(timeout)
 
 
 def require_ranks(layout: Layout, comm: world.Comm | None) -> None:

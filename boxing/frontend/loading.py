@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from boxing.backends import capabilities, choose_backend
 from boxing.errors import ArgumentError, LimitError, RunError
 from boxing.frontend.array import Array
 from boxing.frontend.executable import Executable
+from boxing.frontend.functions import checked_timeout, checked_transport
 from boxing.frontend.ports import unknown_name
 from boxing.frontend.variables import Variables, VariableStore
 from boxing.ir import Spec
@@ -30,7 +30,6 @@ from boxing.runtime.transports.real import require_host_memory
 from boxing.runtime.transports.simulator import Simulated
 from boxing.schedule.compiled import Compiled
 
-TRANSPORTS = ("auto", "shared", "mpi", "simulate")
 MAX_SIMULATED_RANKS = 4096
 _SIMULATE_LESS = "Simulate smaller tensors or a smaller mesh. print(plan) needs no memory."
 
@@ -46,11 +45,9 @@ def load(
     if not isinstance(transport, Simulated) and transport != "simulate" and world.communicator() is not None:
         # Before the checks, which may fail on one rank alone.
         process.guard_exits()
-    if not isinstance(transport, Simulated) and transport not in TRANSPORTS:
-        raise ArgumentError(f"there is no transport {transport!r}. Use one of {', '.join(map(repr, TRANSPORTS))}.")
-    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
-        raise ArgumentError(f"timeout={timeout!r} is not a time. Give seconds above 0, or None to wait for ever.")
-    seconds = math.inf if timeout is None else float(timeout)
+    if not isinstance(transport, Simulated):
+        checked_transport(transport)
+    seconds = checked_timeout(timeout) or math.inf
     transport = Simulated() if transport == "simulate" else transport
     team = ALONE if isinstance(transport, Simulated) else team_of(comm, seconds)
     with team.exclusive():

@@ -15,13 +15,13 @@ from boxing.frontend.deferred import DeferredArray
 from boxing.ir import Array as NDArray
 from boxing.ir import DType
 from boxing.ir.spec import BFLOAT16, as_dtype
-from boxing.layouts import Layout, box_shape, box_slices
+from boxing.layouts import box_shape, box_slices
+from boxing.runtime.arrays.datasets import is_dataset
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.execution.memory import as_bytes
 from boxing.runtime.job.team import Team
 from boxing.runtime.job.world import name_ranks, same_ranks
-from boxing.schedule.local import identity
 
 _PYTHON_VALUES = (bool, int, float, complex, list, tuple)
 
@@ -51,7 +51,10 @@ class Port:
                 f"{self._what} is {self.layout}, so a bare array could be the value or this rank's addend. "
                 "Pass bx.from_local(addend, layout) or bx.from_shards(...)."
             )
-        whole = self._typed(value) if type(value) in _PYTHON_VALUES else _plain_array(value, self._what)
+        if type(value) in _PYTHON_VALUES:
+            whole = self._typed(value)
+        else:
+            whole = value if is_dataset(value) and value.shape else _plain_array(value, self._what)
         if whole.shape != self.type.shape:
             is_shard = any(whole.shape == view.shape for view in self.views.values())
             raise ShapeError(
@@ -63,7 +66,7 @@ class Port:
                 )
             )
         self._check_dtype(whole.dtype)
-        return {rank: whole[index] for rank, index in self.indices.items()}
+        return {rank: np.asarray(whole[index]) for rank, index in self.indices.items()}
 
     def write(self, shards: Buffers) -> None:
         for rank, shard in shards.items():
@@ -137,14 +140,6 @@ def as_ndarray(value: Any, what: str) -> NDArray:
     """With a dtype that tensors can have. It is a copy only if the byte order was foreign."""
     array = _plain_array(value, what)
     return array.astype(as_dtype(array.dtype), copy=False)
-
-
-def addend_of(part: NDArray, layout: Layout, rank: int) -> NDArray:
-    """What `rank` holds of a known value. Of a sum or product the first has the value, and the rest the identity."""
-    for axis, reduction in layout.partial:
-        if reduction in ("sum", "prod") and layout.mesh.index_along([axis], layout.mesh.positions[rank]):
-            return np.full(part.shape, identity(reduction, part.dtype), part.dtype)
-    return part
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> UnknownNameError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, NoReturn
 
@@ -20,12 +21,14 @@ class RaggedArray(Array, MutableMapping[int, Any]):
         self._shards, self._like = dict(shards), like
 
     @property
-    def storage(self) -> NoReturn:  # type: ignore[override]
+    def storage(self) -> NoReturn:
         """Every dense operation reads this, and so is refused."""
         raise UnsupportedError(
             "this array holds sparse matrices or bags, so it has no dense value. Pass it to a g.csr_input or a "
             "g.jagged_input, or read its .local or .shards."
         )
+
+    given = held = root = version = storage
 
     @property
     def shape(self) -> Shape:
@@ -49,7 +52,7 @@ class RaggedArray(Array, MutableMapping[int, Any]):
     def shards(self) -> dict[int, Any]:
         return {rank: self._shards[rank] for rank in self._like.shards if rank in self._shards}
 
-    def copy(self) -> dict[int, Any]:
+    def copy(self) -> dict[int, Any]:  # type: ignore[override]
         return dict(self._shards)
 
     def __getitem__(self, rank: int) -> Any:
@@ -61,7 +64,7 @@ class RaggedArray(Array, MutableMapping[int, Any]):
     def __delitem__(self, rank: int) -> None:
         del self._shards[rank]
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._shards)
 
     def __len__(self) -> int:
@@ -75,6 +78,16 @@ class RaggedArray(Array, MutableMapping[int, Any]):
 
     def __ror__(self, other: Any) -> Any:
         return dict(other) | self._shards
+
+    def __ior__(self, other: Any) -> Any:
+        self._shards.update(other)
+        return self
+
+    def __copy__(self) -> Any:
+        return RaggedArray(self._shards, self._like)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return RaggedArray(copy.deepcopy(self._shards, memo), self._like)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RaggedArray, (self._shards, self._like)

@@ -8,11 +8,11 @@ from typing import Any
 
 from boxing.errors import LayoutError, RunError, ShapeError
 from boxing.frontend.array import Array
-from boxing.frontend.ports import Port, addend_of, check_replicas, unknown_name
+from boxing.frontend.ports import Port, check_replicas, unknown_name
 from boxing.ir import Array as NDArray
 from boxing.ir import Literal
 from boxing.layouts import box_shape
-from boxing.runtime.arrays.shards import ArrayType, Shards
+from boxing.runtime.arrays.shards import ArrayType, Shards, addend_of
 from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.execution.memory import as_bytes, zeros
 from boxing.runtime.job.team import Team, ThreadGuard

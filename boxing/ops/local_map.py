@@ -15,6 +15,7 @@ from boxing.ir.structure import To
 from boxing.layouts import Layout, box_slices
 from boxing.ops.local import Local
 from boxing.recording import Tensor, tape_of
+from boxing.recording.overloading import overloaded
 
 
 class ShardSlices(NamedTuple):
@@ -73,6 +74,7 @@ class LocalMap(Local):
         return f"local_map[{getattr(self.function, '__name__', type(self.function).__name__)}]"
 
 
+@overloaded
 def local_map(fn: Callable[..., Any], args: Any, *, in_layouts: Any, out: Any, with_slices: bool = False) -> Any:
     """Run the pure NumPy function `fn` on each rank's shards of `args`, which are read-only and may be empty.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxing.errors import GraphError
 from boxing.ir import DType, Shape
+from boxing.layouts import Layout
 from boxing.recording.dispatch import converted
 from boxing.recording.writes import (
     ASSIGN,
@@ -70,6 +71,13 @@ class Operand:
 
     @property
     def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def layout(self) -> Layout | None:
+        raise NotImplementedError
+
+    def to(self, layout: Layout) -> Self:
         raise NotImplementedError
 
     def __record__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

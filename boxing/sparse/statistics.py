@@ -19,6 +19,7 @@ from boxing.ir.spec import is_inexact
 from boxing.layouts import Layout
 from boxing.ops.local import Local
 from boxing.recording import Tensor
+from boxing.recording.overloading import overloaded
 from boxing.sparse.csr import CSR
 from boxing.sparse.faults import DIGIT, Overflow
 from boxing.sparse.inputs import OnRows, loops
@@ -89,6 +90,7 @@ class MergeMoments(Local):
         return [None, grad[0] / len(x) + (x - result[0]) * (slope / (len(x) - self.ddof))]
 
 
+@overloaded
 def mean_stddev(x: Tensor | CSR, ddof: float = 0) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation of each column of a dense or sparse matrix, as `np.mean` and `np.std`."""
     if not isinstance(x, Tensor | CSR):

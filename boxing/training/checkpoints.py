@@ -16,11 +16,12 @@ import numpy as np
 
 from boxing.errors import ArgumentError, BoxingError, DTypeError, ShapeError, UnknownNameError
 from boxing.frontend.executable import Executable
-from boxing.frontend.ports import Port, addend_of
+from boxing.frontend.ports import Port
 from boxing.frontend.variables import unset_error
 from boxing.ir import Array, DType, Spec
 from boxing.ir.spec import is_inexact
 from boxing.layouts import Box
+from boxing.runtime.arrays.shards import addend_of
 from boxing.runtime.job.team import Team, group_ranks
 from boxing.runtime.job.world import name_ranks
 from boxing.training.tensor_file import (

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from boxing.frontend import array as sharded
-from boxing.frontend.ports import addend_of
 from boxing.frontend.reading import to_numpy
 from boxing.ir import Array, Literal, Node, Program, Shard, Value
 from boxing.ir.structure import Input, Sink, To
 from boxing.layouts import Layout, box_shape, part_of
 from boxing.ops.local_map import LocalMap
-from boxing.runtime.arrays.shards import ArrayType, Shards
+from boxing.runtime.arrays.shards import ArrayType, Shards, addend_of
 
 
 def run_unsharded(

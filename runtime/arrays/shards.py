@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from boxing.errors import ArgumentError
 from boxing.ir import Array, DType, Shape, Spec
 from boxing.layouts import Layout
 from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.job.team import ALONE, Team, mpi_team
 from boxing.runtime.job.world import Comm
+from boxing.schedule.local import identity
 
 
 class ArrayType(NamedTuple):
@@ -85,3 +88,11 @@ class Shards:
         if rank not in self.buffers:
             raise ArgumentError(f"this array was given no shard for rank {rank}. Give one for each rank of its mesh.")
         return self.buffers[rank]
+
+
+def addend_of(part: Array, layout: Layout, rank: int) -> Array:
+    """What `rank` holds of a known value. Of a sum or product the first has the value, and the rest the identity."""
+    for axis, reduction in layout.partial:
+        if reduction in ("sum", "prod") and layout.mesh.index_along([axis], layout.mesh.positions[rank]):
+            return np.full(part.shape, identity(reduction, part.dtype), part.dtype)
+    return part

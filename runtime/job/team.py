@@ -20,9 +20,13 @@ from boxing.runtime.job.watchdog import Watchdog
 from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_ranks
 
 T = TypeVar("T")
+Parcels = list[tuple[int, Any]]
+"""Arrays of bytes, each with its peer."""
 
 DEFAULT_TIMEOUT = 600.0
-GROUP_TAG, FIRST_PLAN_TAG = 1, 2
+GROUP_TAG, EXCHANGE_TAG, FIRST_PLAN_TAG = 1, 2, 3
+MAX_MESSAGE = 2**30
+"""Bytes. Before MPI 4, a count is a C int."""
 
 FORKED = "this process is a forked child of a rank, and no rank itself. Run plans and gather arrays in its parent."
 
@@ -63,6 +67,12 @@ class Team:
 
     def barrier(self, what: str, timeout: float | None = None) -> None:
         self.allgather(what, None, timeout)
+
+    def exchange(self, sends: Parcels, receives: Parcels) -> None:
+        """Trade bytes with some ranks, as part of the operation that the last `allgather` began."""
+
+    def abandon_call(self, error: BaseException) -> None:
+        """Record that this rank won't finish that operation."""
 
     @cached_property
     def hosts(self) -> Hosts:
@@ -133,6 +143,19 @@ class MpiTeam(Team):
                 f"the ranks make different collective calls: {listed}. Make the same calls in one order on all ranks."
             )
         return [entry[2] for entry in entries]
+
+    def exchange(self, sends: Parcels, receives: Parcels) -> None:
+        requests = [
+            start(data[at : at + MAX_MESSAGE], peer, EXCHANGE_TAG)
+            for start, parcels in ((self.private.Irecv, receives), (self.private.Isend, sends))
+            for peer, data in parcels
+            for at in range(0, len(data), MAX_MESSAGE)
+        ]
+        self.finish(requests, (sends, receives))
+
+    def abandon_call(self, error: BaseException) -> None:
+        if not self.run_counter.broken:
+            self.abandon(self.run_counter, error)
 
     def finish(self, requests: list[Any], buffers: object) -> None:
         """Wait for transfers that belong to the operation that the last `allgather` began."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -63,8 +65,24 @@ def presumed_rank() -> int:
     return next((int(os.environ[name]) for name in _RANK_VARIABLES if os.environ.get(name, "").isdigit()), 0)
 
 
+_chosen: ContextVar[Comm | None] = ContextVar("communicator", default=None)
+
+
+@contextmanager
+def using(comm: Comm | None) -> Iterator[None]:
+    """Let `comm`, if there is one, stand for the job's communicator."""
+    if comm is not None:
+        communicator(comm)
+    token = _chosen.set(_chosen.get() if comm is None else comm)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
 def communicator(comm: Comm | None = None) -> Comm | None:
-    """`comm`, or else the job's. None stands for a process that is alone."""
+    """`comm`, or else the one in use, at first the job's. None stands for a process that is alone."""
+    comm = _chosen.get() if comm is None else comm
     if comm is None:
         if "mpi4py.MPI" not in sys.modules and not _was_launched():
             return None

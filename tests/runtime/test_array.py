@@ -1,6 +1,7 @@
 """Making and reading Arrays. Those that take a transport don't use it, but thereby also run under mpirun."""
 
 import operator
+import warnings
 
 import numpy as np
 import pytest
@@ -58,12 +59,16 @@ def test_a_value_that_every_rank_has_is_read_without_the_others(transport):
         assert loss and f"{loss:.1f}" == "15.0"
 
 
-def test_only_numpy_reads_a_value_that_is_split_or_pending(transport):
+def test_only_a_gather_reads_a_value_that_is_split_or_pending(transport):
     for array in bx.from_root(np.ones(1), GRID.layout(x=S(0))), bx.from_root(np.ones(1), GRID.layout(x=P())):
         assert repr(array).startswith("Array(float64[1], ")
-        for read in float, bool, np.asarray, bx.Array.item:
+        for read in float, bool, bx.Array.item:
             with pytest.raises(bx.BoxingError, match=r"Call \.numpy\(\) on all ranks"):
                 read(array)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            with pytest.raises(bx.BoxingWarning, match="every rank gathers 8 B"):
+                np.asarray(array)
 
 
 def test_comparisons_and_print_use_the_values_and_hashing_uses_identity(transport):
@@ -77,10 +82,9 @@ def test_comparisons_and_print_use_the_values_and_hashing_uses_identity(transpor
     assert len({zero, zero, bx.from_root(np.array(0), GRID.layout())}) == 2
 
 
-def test_a_split_array_refuses_comparison_and_prints_its_layout(transport):
+def test_a_split_array_records_a_comparison_and_prints_its_layout(transport):
     array = bx.from_root(X, GRID.layout(x=S(0)))
-    with pytest.raises(bx.BoxingError, match=r"comparing with == needs the whole value"):
-        operator.eq(array, 0)
+    np.testing.assert_array_equal((array == 0).numpy(), X == 0, strict=True)
     assert str(array) == repr(array)
 
 

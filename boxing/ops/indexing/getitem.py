@@ -18,6 +18,7 @@ from boxing.ops.indexing.subscripts import Index, in_bounds, parse_subscript
 from boxing.ops.shape.reshaping import ravel, reshape
 from boxing.ops.shape.slicing import sliced
 from boxing.recording import Tensor, apply, implements, tape_of
+from boxing.recording.overloading import overloaded
 
 
 @implements(operator.getitem)
@@ -91,6 +92,7 @@ def open_mesh(*args: Any) -> tuple[Any, ...]:
     )
 
 
+@overloaded
 def dynamic_slice(t: Tensor, starts: Any, sizes: Any) -> Tensor:
     """The block of shape `sizes` from `starts`, each an integer or a 0-d integer tensor, or all one tensor.
 

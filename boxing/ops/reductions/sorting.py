@@ -23,6 +23,7 @@ from boxing.ops.local import per_shard
 from boxing.ops.reductions.extremes import INDEX
 from boxing.ops.reductions.reduce import Axes, axes_of, reduced_shape
 from boxing.recording import Tensor, apply, apply_all, implements, tape_of
+from boxing.recording.overloading import overloaded
 
 
 def _sortable(x: Array) -> Array:
@@ -270,6 +271,7 @@ def _best_candidates(shard: Shard, values: Array, indices: Array, out: tuple[Arr
     out[1][...] = np.take_along_axis(indices, out[1], op.axis)
 
 
+@overloaded
 def top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest values along `axis`, best first, and their indices.
 

@@ -1,0 +1,108 @@
+"""A jitted function's arguments and results, which nest in tuples, lists, dicts and dataclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from boxing.errors import ArgumentError
+from boxing.layouts import Layout
+
+
+def children(node: Any) -> dict[Any, Any] | None:
+    """By position, key or field. None for a leaf."""
+    kind = type(node)
+    if kind is tuple or kind is list or (isinstance(node, tuple) and hasattr(node, "_fields") and not _is_ours(kind)):
+        return dict(enumerate(node))
+    if isinstance(node, dict):
+        return dict(node)
+    if hasattr(kind, "__dataclass_fields__") and not _is_ours(kind):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    return None
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("boxing.")
+
+
+def refill(node: Any, items: dict[Any, Any]) -> None:
+    """Give a list, a dict or a dataclass these children."""
+    if isinstance(node, list):
+        node[:] = items.values()
+    elif isinstance(node, dict):
+        node.clear()
+        node.update(items)
+    else:
+        for name, item in items.items():
+            object.__setattr__(node, name, item)
+
+
+def rebuilt(tree: Any, function: Callable[[Any], Any]) -> Any:
+    """The same nesting, with `function` applied to each leaf in order."""
+    if (items := children(tree)) is None:
+        return function(tree)
+    return _like(tree, {key: rebuilt(item, function) for key, item in items.items()})
+
+
+def with_layouts(tree: Any, out: Any, function: Callable[[Any, Layout | None], Any]) -> Any:
+    """As `rebuilt`, with each leaf's layout. `out` is one layout or None for the whole tree, or is nested like it."""
+    if out is None or isinstance(out, Layout):
+        return rebuilt(tree, lambda leaf: function(leaf, out))
+    items, layouts = children(tree), children(out)
+    if items is None or layouts is None or items.keys() != layouts.keys():
+        raise ArgumentError(
+            f"out= is {out!r}, which is not nested like the function's results. Give one layout for all, or a "
+            "layout or None for each."
+        )
+    return _like(tree, {key: with_layouts(item, layouts[key], function) for key, item in items.items()})
+
+
+def _like(tree: Any, items: dict[Any, Any]) -> Any:
+    if isinstance(tree, tuple):
+        return tuple(items.values()) if type(tree) is tuple else type(tree)(*items.values())
+    refill(made := copy.copy(tree), items)
+    return made
+
+
+def containers(tree: Any) -> Iterator[Any]:
+    """Those that can be changed in place, in order."""
+    if (items := children(tree)) is not None:
+        if not isinstance(tree, tuple):
+            yield tree
+        for item in items.values():
+            yield from containers(item)
+
+
+def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if (items := children(tree)) is None:
+        yield name, tree
+        return
+    for key, item in items.items():
+        yield from named_leaves(item, f"{name}[{key!r}]" if isinstance(tree, tuple | list | dict) else f"{name}.{key}")
+
+
+def by_value(value: Any) -> Any:
+    """A key that tells 1 from True and 0.0 from -0.0, and that finds nan."""
+    kind = type(value)
+    if (items := children(value)) is not None:
+        return kind, *[(key, by_value(item)) for key, item in items.items()]
+    if kind is float or kind is complex:
+        return kind, repr(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if kind is slice:
+        return kind, by_value((value.start, value.stop, value.step))
+    if kind is set or kind is frozenset:
+        return kind, frozenset(map(by_value, value))
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(
+            f"an argument of type {kind.__name__} selects the jitted function's plan, but it can't be hashed. Pass a "
+            "tuple, a dict or a dataclass, or let the function close over it."
+        ) from None
+    return kind, value
