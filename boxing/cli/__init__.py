@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from boxing import __version__
-from boxing.cli import calibrate, doctor, explain, reshard
+from boxing.cli import calibrate, doctor, explain, reshard, run
 from boxing.errors import BoxingError
 from boxing.wording import printable
 
@@ -20,18 +20,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="boxing", description="See what a plan sends, why, and what it costs.")
+    parser = _Parser(prog="boxing", description="Run NumPy programs on many ranks, and see what they send and why.")
     parser.add_argument("--version", action="version", version=f"boxing {__version__}")
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in explain, reshard, doctor, calibrate:
+    for module in run, explain, reshard, doctor, calibrate:
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )
         module.add_arguments(command)
-        command.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON instead of text"
-        )
+        if module is not run:
+            command.add_argument(
+                "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON instead of text"
+            )
         command.set_defaults(run=module.run)
     return parser
 

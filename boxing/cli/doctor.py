@@ -6,7 +6,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,22 +13,14 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_info
 
+from boxing.cli import launchers
 from boxing.runtime.job import blas
 from boxing.runtime.transports import shared
 from boxing.wording import counted, size, table
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 SMALL_SHARED_MEMORY = 256 << 20
-SECONDS_TO_ANSWER = 30
 
-# MPI is tried in other processes, since a broken library can end or hang the one that loads it.
-_NAME_LIBRARY = """
-import mpi4py
-mpi4py.rc.initialize = False
-from mpi4py import MPI
-vendor, version = MPI.get_vendor()
-print(vendor, ".".join(map(str, version)), "with mpi4py", mpi4py.__version__)
-"""
 _COUNT_RANKS = "from mpi4py import MPI; print(f'[{MPI.COMM_WORLD.allreduce(1)}]')"
 
 
@@ -52,28 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(finding.status == PROBLEM for finding in findings))
 
 
-def _ask(*command: str) -> tuple[bool, str]:
-    """Whether it succeeded, and its output or else the line that says why not."""
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    try:
-        with subprocess.Popen(command, text=True, errors="replace", **pipes) as job:  # type: ignore[call-overload]
-            try:
-                output, errors = job.communicate(timeout=SECONDS_TO_ANSWER)
-            except subprocess.TimeoutExpired:
-                # Not killed: a launcher must have the chance to end its ranks.
-                job.terminate()
-                return False, f"no answer in {SECONDS_TO_ANSWER} s"
-    except OSError as error:
-        return False, str(error.strerror)
-    if job.returncode == 0:
-        return True, output.strip()
-    lines = [line.strip() for line in errors.splitlines() if line.strip("-= ")]
-    return False, next((line for line in lines if "Error: " in line), lines[0] if lines else f"status {job.returncode}")
-
-
 def _mpi(chosen: str | None) -> Iterator[Finding]:
-    loads, library = _ask(sys.executable, "-c", _NAME_LIBRARY)
-    install = 'Load your cluster\'s MPI, or run pip install "lazy-boxing[mpich]".'
+    loads, library = launchers.library()
+    install = launchers.INSTALL
     yield Finding("MPI library", *((OK, library) if loads else (PROBLEM, f"none loads ({library}). {install}")))
 
     launcher = next(filter(None, map(shutil.which, [chosen] if chosen else ["mpirun", "mpiexec"])), None)
@@ -82,14 +54,12 @@ def _mpi(chosen: str | None) -> Iterator[Finding]:
     if launcher is None:
         yield Finding("launcher", PROBLEM, f"there is no {chosen or 'mpirun or mpiexec'} on PATH. {remedy}")
         return
-    version = _ask(launcher, "--version")[1]
-    is_open_mpi = "Open MPI" in version or "OpenRTE" in version
-    family = " (Open MPI)" if is_open_mpi else " (Hydra, of MPICH's family)" if "HYDRA" in version else ""
-    yield Finding("launcher", OK, launcher + family)
+    family = launchers.family_of(launcher)
+    yield Finding("launcher", OK, f"{launcher} ({family})" if family else launcher)
     if not loads:
         return
-    flags = ["--oversubscribe", "--allow-run-as-root"] if is_open_mpi else []
-    starts, counts = _ask(launcher, *flags, "-n", "2", sys.executable, "-c", _COUNT_RANKS)
+    flags = launchers.OPEN_MPI_FLAGS if family == launchers.OPEN_MPI else []
+    starts, counts = launchers.ask(launcher, *flags, "-n", "2", sys.executable, "-c", _COUNT_RANKS)
     if starts and counts.count("[2]") == 2:
         yield Finding("match", OK, "2 ranks started and found each other")
     elif starts:
