@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(READY)
 	mkdir -p build
-	$(BIN)/python -c "import numpy, sklearn.datasets as d; numpy.save('build/digits.npy', d.load_digits().data)"
-	$(BIN)/mpirun -n 3 $(BIN)/python examples/pca.py build/digits.npy --check
+	$(BIN)/boxing run -n 3 --explain examples/plate.py build/plate.npy
+	sed 's/import boxing.numpy/import numpy/' examples/plate.py | $(BIN)/python - build/plate-numpy.npy
+	cmp build/plate.npy build/plate-numpy.npy && echo "NumPy gives the same bits."
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal --durations 25 --junit-xml build/tests.xml $(ARGS)
@@ -21,7 +22,7 @@ test: $(READY)
 test-long: export BOXING_RANDOM_PROGRAMS ?= 400
 test-long: export BOXING_LAYOUTS ?= 16
 test-long: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal tests/ops tests/passes $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal tests/ops tests/passes tests/frontend $(ARGS)
 	$(BIN)/python -m pytest -q -m long $(ARGS)
 
 # The two MPI wheels overwrite each other's files, so each needs an environment of its own.

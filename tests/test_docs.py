@@ -33,5 +33,9 @@ def test_links_on_the_page_lead_to_files(page):
 
 def test_readme_program_prints_what_the_readme_shows(tmp_path):
     readme = PAGES[0].read_text()
-    (tmp_path / "mlp.py").write_text(BLOCK.search(readme)[2])
+    (tmp_path / "mlp.py").write_text(BLOCK.findall(readme)[2][1])
     assert f"```text\n{mpirun(4, tmp_path / 'mlp.py').stdout}```" in readme
+
+
+def test_readme_opens_with_the_demo():
+    assert (ROOT / "examples/plate.py").read_text().endswith(BLOCK.search(PAGES[0].read_text())[2])
