@@ -25,7 +25,6 @@ from boxing.layouts import Layout
 from boxing.ops.local_map import read_only
 from boxing.recording.operand import NO_KEYWORDS, Function, Operand
 from boxing.recording.trees import leaves, map_leaves
-from boxing.recording.view_functions import memory_order
 from boxing.recording.writes import WRITING_FUNCTIONS, Write
 from boxing.runtime.arrays.shards import Shards
 
@@ -95,9 +94,6 @@ class Array(Interchange):
                 return calls.in_numpy(function, args, kwargs, self.session)
         if function is np.bincount and tracer.get() is None:
             args, kwargs = selections.bincount_arguments(*args, **kwargs), NO_KEYWORDS
-        if function is np.ravel and (order := kwargs.get("order", args[-1])) is not self and order in ("A", "K"):
-            dims = memory_order(self.strides) if order == "K" or self.flags.f_contiguous else None
-            args, kwargs = (self.transpose(dims) if dims else self,), NO_KEYWORDS
         return super().__dispatch__(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

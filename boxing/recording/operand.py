@@ -13,6 +13,7 @@ from boxing.errors import GraphError
 from boxing.ir import DType, Shape
 from boxing.layouts import Layout
 from boxing.recording.dispatch import converted
+from boxing.recording.view_functions import memory_order
 from boxing.recording.writes import (
     ASSIGN,
     UFUNC_AT,
@@ -96,11 +97,20 @@ class Operand:
         """A call that writes into a NumPy array, or in a way that can't be recorded."""
         raise NotImplementedError
 
+    def __strides__(self) -> tuple[int, ...]:
+        """As NumPy would have them, in any unit."""
+        raise NotImplementedError
+
     def __dispatch__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in WRITING_FUNCTIONS:
             if not (args and is_lazy(args[0])):
                 return self.__foreign__(function, args, kwargs)
             return WRITING_FUNCTIONS[function](*args, **kwargs)
+        if function is np.ravel and type(order := kwargs.get("order", args[-1])) is str and order in ("A", "K"):
+            dims = memory_order(self.__strides__())
+            if order == "A" and dims != tuple(reversed(range(self.ndim))):
+                dims = None
+            args, kwargs = (self.transpose(dims) if dims else self,), NO_KEYWORDS
         if function is np.astype:
             return args[0].astype(*args[1:], copy=kwargs.get("copy", True))
         if len(args) > 1 and not isinstance(function, np.ufunc) and len(args) == out_position(function) + 1:

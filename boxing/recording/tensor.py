@@ -180,6 +180,9 @@ class Tensor(Operand):
         twin.__update__(write, other)
         return twin
 
+    def __strides__(self) -> tuple[int, ...]:
+        return self.binding.place[1].type.strides
+
     def __foreign__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if "out" in kwargs or not isinstance(args[0], Tensor):
             raise refuse_numpy_target(name_of(function))

@@ -78,6 +78,9 @@ class Interchange(Handle):
             return tuple(held.strides)
         return tuple(stride * self.itemsize for stride in self.view_type.strides)
 
+    def __strides__(self) -> tuple[int, ...]:
+        return self.strides
+
     @property
     def base(self) -> Any:
         if (held := held_value(self)) is None:
