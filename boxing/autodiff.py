@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
@@ -11,8 +11,10 @@ from boxing.ir.spec import is_inexact
 from boxing.ops.creation import zeros_like
 from boxing.ops.elementwise.stop_gradient import StopGradient
 from boxing.recording import Tape, Tensor, apply
+from boxing.recording.operand import Operand
 from boxing.recording.overloading import overloaded
 from boxing.recording.tensor import detached
+from boxing.recording.trees import rebuilt
 
 
 @overloaded
@@ -21,12 +23,18 @@ def stop_gradient(x: Any) -> Any:
     return apply(StopGradient(), x) if isinstance(x, Tensor) else x
 
 
-def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype."""
+def grad(loss: Tensor, tensors: Any, cotangent: Any = None) -> Any:
+    """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype.
+
+    `tensors` may nest in tuples, lists, dicts and dataclasses, and the result nests alike. With a `cotangent`,
+    `loss` may have any shape: the gradient is that of `(loss * cotangent).sum()`, for a fixed `cotangent`.
+    """
+    if isinstance(tensors, Iterable) and not isinstance(tensors, Operand | tuple | Mapping):
+        tensors = list(tensors)
     targets = _checked(loss, tensors)
     tape, versions = loss.tape, [target.binding.anchor for target in targets]
     backward = _Backward(tape, set(versions), loss.value)
-    backward.grads[loss.value] = tape.tensor(1, loss.dtype)
+    backward.grads[loss.value] = _seed(loss, cotangent)
     outer_source = tape.source_override
     try:
         for node in reversed(backward.nodes):
@@ -34,26 +42,52 @@ def grad(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
             backward.pull_through(node)
     finally:
         tape.source_override = outer_source
-    found = backward.grads
-    return [detached(found[each]) if each in found else zeros_like(t) for each, t in zip(versions, targets)]
+
+    def gradient_by(target: Tensor) -> Tensor:
+        found = backward.grads.get(target.binding.anchor)
+        return zeros_like(target) if found is None else detached(found)
+
+    return rebuilt(tensors, gradient_by)
 
 
-def _checked(loss: Tensor, tensors: Iterable[Tensor]) -> list[Tensor]:
+def _checked(loss: Tensor, tensors: Any) -> list[Tensor]:
+    targets: list[Any] = []
+    rebuilt(tensors, targets.append)
+    if any(isinstance(each, Operand) and not isinstance(each, Tensor) for each in [loss, *targets]):
+        raise GraphError(
+            "bx.grad can't differentiate a bx.Array. Put the loss and this call in a function under bx.jit, and "
+            "pass the array as an argument."
+        )
     if not isinstance(loss, Tensor):
         raise GraphError(
             f"bx.grad takes the loss itself, not a {type(loss).__name__}. Record it first: bx.grad(f(w), [w])."
         )
-    if loss.shape != ():
-        raise ShapeError(f"the loss is {loss.shape}, but bx.grad needs a scalar. Reduce it with .sum() or .mean().")
-    listed = isinstance(tensors, Iterable) and not isinstance(tensors, Tensor)
-    targets = list(tensors) if listed else []
-    if not listed or not all(isinstance(target, Tensor) for target in targets):
-        raise GraphError("bx.grad takes a list of lazy tensors after the loss. Write bx.grad(loss, [w1, w2]).")
+    if isinstance(tensors, Tensor) or not all(isinstance(target, Tensor) for target in targets):
+        raise GraphError(
+            "bx.grad takes a list of lazy tensors after the loss, or tuples, dicts and dataclasses that hold only "
+            "those. Write bx.grad(loss, [w1, w2])."
+        )
     for tensor in [loss, *map(loss.tape.owned, targets)]:
         if not is_inexact(tensor.dtype) or tensor.dtype.kind == "c":
             what = "the loss" if tensor is loss else f'"{tensor.value.label}"'
             raise DTypeError(f"bx.grad works on real floats, but {what} is {tensor.dtype}. Use a float dtype.")
     return targets
+
+
+def _seed(loss: Tensor, cotangent: Any) -> Tensor:
+    if cotangent is None:
+        if loss.shape != ():
+            raise ShapeError(
+                f"the loss is {loss.shape}, but bx.grad needs a scalar. Reduce it with .sum() or .mean(), or give "
+                "a cotangent of its shape."
+            )
+        return loss.tape.tensor(1, loss.dtype)
+    seed = loss.tape.tensor(cotangent)
+    if seed.shape != loss.shape:
+        raise ShapeError(f"the cotangent is {seed.shape}. Give one of the differentiated tensor's shape, {loss.shape}.")
+    if seed.dtype.kind == "c":
+        raise DTypeError(f"bx.grad works on real floats, but the cotangent is {seed.dtype}. Take its .real.")
+    return seed.astype(loss.dtype)
 
 
 class _Backward:

@@ -12,6 +12,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError
 from boxing.ir.spec import accumulator
+from boxing.ops.attention.ops import attention
 from boxing.ops.elementwise.activations import NormalCdf, Peak, Sigmoid
 from boxing.ops.reductions.counting import CheckedClasses
 from boxing.ops.reductions.reduce import axes_of, mean_dtype
@@ -19,6 +20,7 @@ from boxing.recording import Tensor, apply, tape_of
 from boxing.recording.overloading import overloaded
 
 __all__ = [
+    "attention",
     "cross_entropy",
     "gelu",
     "layer_norm",

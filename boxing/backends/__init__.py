@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from boxing.backends.backend import Backend, Kernel
 from boxing.backends.capabilities import Capabilities
-from boxing.backends.llvm import kernels, products, random
+from boxing.backends.llvm import attention, kernels, products, random
 from boxing.backends.numpy import blocked
 from boxing.backends.regions import FusedKernels
 from boxing.ir import Op
+from boxing.ops.attention.ops import Attention, AttentionGradient
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.random.draws import Draw
 from boxing.schedule.compiled import Compiled
@@ -19,10 +21,21 @@ __all__ = ["LLVM", "NUMPY", "TILES", "Backend", "choose_backend"]
 
 _blocked = FusedKernels(blocked.blocked_call, blocked.copy_call)
 _compiled = FusedKernels(kernels.loop_call, kernels.copy_call)
+_tiled_attention = partial(attention.attention, tiled=True)
 
 NUMPY: dict[type[Op], Kernel] = {Fused: _blocked.fused, FusedUpdate: _blocked.update}
-LLVM: dict[type[Op], Kernel] = {Fused: _compiled.fused, FusedUpdate: _compiled.update, Draw: random.draw}
-TILES: dict[type[Op], Kernel] = {Contract: products.contraction}
+LLVM: dict[type[Op], Kernel] = {
+    Fused: _compiled.fused,
+    FusedUpdate: _compiled.update,
+    Draw: random.draw,
+    Attention: attention.attention,
+    AttentionGradient: attention.attention,
+}
+TILES: dict[type[Op], Kernel] = {
+    Contract: products.contraction,
+    Attention: _tiled_attention,
+    AttentionGradient: _tiled_attention,
+}
 
 
 def choose_backend(compiled: Compiled, everyone: Sequence[Capabilities]) -> Backend:

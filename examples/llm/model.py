@@ -39,13 +39,12 @@ class Llama:
         """
         config, g, length = self.config, self.graph, tokens.shape[1]
         positions = start + g.arange(length)
-        mask = np.where(g.arange(capacity or length) <= positions[:, None], np.float32(0), np.float32(-np.inf))
         rotate = rotary(positions, config)
         h = residual(self.weights["model.embed_tokens.weight"][tokens])
         for k in range(config.layers):
             layer = f"model.layers.{k}"
             x = self.norm(h, f"{layer}.input_layernorm")
-            h = h + residual(self.attention(x, f"{layer}.self_attn", positions, rotate, mask, capacity))
+            h = h + residual(self.attention(x, f"{layer}.self_attn", positions, rotate, capacity))
             x = self.norm(h, f"{layer}.post_attention_layernorm")
             h = h + residual(self.mlp(x, f"{layer}.mlp"))
         return h
@@ -64,20 +63,20 @@ class Llama:
         gated = bx.nn.silu(self.linear(x, f"{name}.gate_proj")) * self.linear(x, f"{name}.up_proj")
         return self.linear(bx.annotate(gated, "batch", "seq", "mlp"), f"{name}.down_proj")
 
-    def attention(self, x, name, positions, rotate, mask, capacity):
+    def attention(self, x, name, positions, rotate, capacity):
         config, (batch, length, _) = self.config, x.shape
 
-        def heads(part, *group):
+        def heads(part):
             flat = bx.annotate(self.linear(x, f"{name}.{part}_proj"), "batch", "seq", "heads")
-            return flat.reshape(batch, length, config.kv_heads, *group, config.head_size)
+            return flat.reshape(batch, length, -1, config.head_size)
 
-        queries = rotate(heads("q", config.heads // config.kv_heads), config.head_size**-0.5)
-        keys, values = rotate(heads("k")), heads("v")
+        queries, keys, values, mask = rotate(heads("q")), rotate(heads("k")), heads("v"), None
         if capacity:
             keys = self.cached(f"{name}.keys", keys, positions, capacity)
             values = self.cached(f"{name}.values", values, positions, capacity)
-        shares = bx.nn.softmax(np.einsum("bskgd,btkd->bkgst", queries, keys) + mask)
-        mixed = np.einsum("bkgst,btkd->bskgd", shares, values).reshape(batch, length, -1)
+            mask = self.graph.arange(capacity) <= positions[:, None]
+        mixed = bx.nn.attention(*(each.swapaxes(1, 2) for each in (queries, keys, values)), not capacity, mask)
+        mixed = mixed.swapaxes(1, 2).reshape(batch, length, -1)
         return self.linear(bx.annotate(mixed, "batch", "seq", "heads"), f"{name}.o_proj")
 
     def cached(self, name, new, positions, capacity):
@@ -92,18 +91,14 @@ def residual(h):
 
 
 def rotary(positions, config):
-    """A function that turns each pair of a head's features by its position's angle, and scales them."""
+    """A function that turns each pair of a head's features by its position's angle."""
     half = config.head_size // 2
     frequencies = (config.rope_theta ** -(np.arange(half) / half)).astype("float32")
     angles = positions.astype("float32")[:, None, None, None] * frequencies
     cos, sin = np.cos(angles), np.sin(angles) * np.float32([[-1], [1]])
-    tables = {}
 
-    def rotate(x, scale=1.0):
-        if scale not in tables:
-            tables[scale] = cos * scale, sin * scale
-        along, across = tables[scale]
+    def rotate(x):
         halves = x.reshape(*x.shape[:2], -1, 2, half)
-        return (halves * along + np.flip(halves, -2) * across).reshape(x.shape)
+        return (halves * cos + np.flip(halves, -2) * sin).reshape(x.shape)
 
     return rotate

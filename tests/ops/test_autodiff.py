@@ -1,4 +1,8 @@
+from collections import namedtuple
+from dataclasses import dataclass
+
 import numpy as np
+import pytest
 
 import boxing as bx
 from boxing import S
@@ -80,3 +84,25 @@ def test_a_gradient_looks_only_at_the_nodes_between_its_targets_and_its_loss():
     np.cos(w).sum()
     loss = np.sin(w).sum()
     assert [node.op.name for node in g.tape.between([w.value], loss.value)] == ["sin", "sum"]
+
+
+def test_gradients_nest_as_their_tensors_do():
+    @dataclass(frozen=True)
+    class Layer:
+        weight: object
+        more: dict
+
+    def function(x, y):
+        pair = namedtuple("Pair", "a b")(y, [x])
+        layer, again = bx.grad((x * y).sum(), (Layer(x, {"pair": pair}), y))
+        (listed,) = bx.grad((x * y).sum(), {"x": x}.values())
+        return layer.weight, layer.more["pair"].a, layer.more["pair"].b[0], again, listed
+
+    np.testing.assert_array_equal(run(function, X, X + 1), [X + 1, X, X + 1, X, X + 1])
+
+
+def test_a_cotangent_weighs_each_element_and_is_not_differentiated():
+    (slopes,) = run(lambda x: bx.grad(x**2, [x], cotangent=3 * x), X)
+    np.testing.assert_allclose(slopes, 2 * X * 3 * X)
+    with pytest.raises(bx.BoxingError, match="the cotangent is"):
+        run(lambda x: bx.grad(x**2, [x], cotangent=1.0), X)

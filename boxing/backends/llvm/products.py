@@ -24,9 +24,10 @@ from boxing.backends.llvm.tiles import (
 )
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES
 from boxing.backends.views import View
-from boxing.ir import Array, DType, Program, Shape, Shard
+from boxing.ir import Array, DType, Node, Program, Shape, Shard
 from boxing.ir.spec import FLOAT32
 from boxing.layouts.strided import Strided
+from boxing.ops.attention.ops import AttentionPass
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.linalg.gemm import bind_contraction, bind_matmul
 
@@ -49,8 +50,12 @@ _WORKSPACE_BYTES = (BLOCK_DEPTH + LANES) * TILE_BYTES + BLOCK_BYTES
 
 def worth_tiling(program: Program) -> bool:
     """Whether a plan has enough matrix products to repay compiling the tiles."""
-    nodes = [node for node in program if type(node.op) is Contract and node.args[0].dtype in TILED_DTYPES]
+    nodes = [node for node in program if _has_products(node)]
     return sum(node.op.flops(*node.specs) / node.results[0].layout.mesh.size for node in nodes) >= WORTH_FLOPS
+
+
+def _has_products(node: Node) -> bool:
+    return isinstance(node.op, AttentionPass) or (type(node.op) is Contract and node.args[0].dtype in TILED_DTYPES)
 
 
 def contraction(op: Contract, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[PythonCall] | None:
@@ -74,12 +79,43 @@ _workspace = _Workspace()
 
 def tiled_call(left: Array, right: Array, out: Array) -> Thunk:
     """As `np.matmul`, on stacks of matrices in which the elements lie side by side along one dim."""
-    dtype, item = out.dtype, out.itemsize
-    if out.strides[-1] != item:
+    if out.strides[-1] != out.itemsize:
         left, right, out = right.mT, left.mT, out.mT
-    (rows, depth), columns = left.shape[-2:], out.shape[-1]
-    if any(length < least for length, least in zip((rows, depth, columns), SMALLEST)):
+    if _is_thin(left, out):
         return bind_matmul(left, right, out)
+    multiply, _ = _prepare(left, right, out)
+    multiply.__dict__["arrays"] = left, right, out
+    return multiply
+
+
+class TiledMatmul:
+    """As `np.matmul` into contiguous rows, for a loop over blocks whose shapes repeat at other addresses."""
+
+    def __init__(self) -> None:
+        self._prepared: dict[object, tuple[Thunk, Array, Array]] = {}
+
+    def __call__(self, left: Array, right: Array, out: Array) -> None:
+        if _is_thin(left, out):
+            np.matmul(left, right, out)
+            return
+        form = left.shape, out.shape, left.strides, right.strides, out.strides
+        addresses = left.ctypes.data, right.ctypes.data, out.ctypes.data
+        if form not in self._prepared:
+            multiply, matrices = _prepare(left, right, out)
+            self._prepared[form] = multiply, matrices, matrices - addresses
+        multiply, matrices, offsets = self._prepared[form]
+        np.add(offsets, addresses, matrices)
+        multiply()
+
+
+def _is_thin(left: Array, out: Array) -> bool:
+    return bool(left.shape[-2] < SMALLEST[0] or left.shape[-1] < SMALLEST[1] or out.shape[-1] < SMALLEST[2])
+
+
+def _prepare(left: Array, right: Array, out: Array) -> tuple[Thunk, Array]:
+    """The call, and the table from which it reads the matrices' addresses."""
+    dtype, item = out.dtype, out.itemsize
+    (rows, depth), columns = left.shape[-2:], out.shape[-1]
     block_depth = _even_step(depth, BLOCK_DEPTH, LANES)
     copied_row = (block_depth * item // LINE | 1) * LINE
     block_rows = _even_step(rows, BLOCK_BYTES // copied_row, TILE_ROWS)
@@ -96,8 +132,8 @@ def tiled_call(left: Array, right: Array, out: Array) -> Thunk:
     def multiply() -> None:
         product(address, _workspace.address)
 
-    multiply.__dict__["owners"] = left, right, out, matrices, tiles, lines, table
-    return multiply
+    multiply.__dict__["owners"] = matrices, tiles, lines, table
+    return multiply, matrices
 
 
 def _even_step(length: int, most: int, unit: int) -> int:

@@ -13,7 +13,7 @@ from boxing.compiler import checked_options
 from boxing.errors import ArgumentError, DTypeError, GraphError, user_line
 from boxing.frontend.jit import running
 from boxing.frontend.jit.closures import Path, reachable
-from boxing.frontend.jit.nests import by_value, children, containers, named_leaves, rebuilt, refill, with_layouts
+from boxing.frontend.jit.nests import by_value, containers, named_leaves, with_layouts
 from boxing.frontend.jit.operands import Abstract, Form, Grouping, form_of, grouped, input_of
 from boxing.frontend.jit.recording import JitTape, Recording
 from boxing.frontend.lazy.handles import (
@@ -30,6 +30,7 @@ from boxing.layouts import Layout
 from boxing.plan import Plan
 from boxing.recording import Tape, Tensor
 from boxing.recording.dispatch import refuse_lookalike
+from boxing.recording.trees import children, rebuilt, refill
 from boxing.runtime.arrays.datasets import is_dataset
 
 MAX_RECORDINGS = 128

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,41 +9,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError
 from boxing.layouts import Layout
-
-
-def children(node: Any) -> dict[Any, Any] | None:
-    """By position, key or field. None for a leaf."""
-    kind = type(node)
-    if kind is tuple or kind is list or (isinstance(node, tuple) and hasattr(node, "_fields") and not _is_ours(kind)):
-        return dict(enumerate(node))
-    if isinstance(node, dict):
-        return dict(node)
-    if hasattr(kind, "__dataclass_fields__") and not _is_ours(kind):
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
-    return None
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("boxing.")
-
-
-def refill(node: Any, items: dict[Any, Any]) -> None:
-    """Give a list, a dict or a dataclass these children."""
-    if isinstance(node, list):
-        node[:] = items.values()
-    elif isinstance(node, dict):
-        node.clear()
-        node.update(items)
-    else:
-        for name, item in items.items():
-            object.__setattr__(node, name, item)
-
-
-def rebuilt(tree: Any, function: Callable[[Any], Any]) -> Any:
-    """The same nesting, with `function` applied to each leaf in order."""
-    if (items := children(tree)) is None:
-        return function(tree)
-    return _like(tree, {key: rebuilt(item, function) for key, item in items.items()})
+from boxing.recording.trees import children, nested_like, rebuilt
 
 
 def with_layouts(tree: Any, out: Any, function: Callable[[Any, Layout | None], Any]) -> Any:
@@ -58,14 +22,7 @@ def with_layouts(tree: Any, out: Any, function: Callable[[Any, Layout | None], A
             f"out= is {out!r}, which is not nested like the function's results. Give one layout for all, or a "
             "layout or None for each."
         )
-    return _like(tree, {key: with_layouts(item, layouts[key], function) for key, item in items.items()})
-
-
-def _like(tree: Any, items: dict[Any, Any]) -> Any:
-    if isinstance(tree, tuple):
-        return tuple(items.values()) if type(tree) is tuple else type(tree)(*items.values())
-    refill(made := copy.copy(tree), items)
-    return made
+    return nested_like(tree, {key: with_layouts(item, layouts[key], function) for key, item in items.items()})
 
 
 def containers(tree: Any) -> Iterator[Any]:

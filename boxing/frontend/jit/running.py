@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
-from boxing.frontend.jit.nests import rebuilt
 from boxing.frontend.jit.operands import Form
 from boxing.frontend.jit.recording import Recording, Returned
 from boxing.frontend.lazy.computing import compute, show
@@ -16,6 +15,7 @@ from boxing.frontend.traces.plans import variant_of
 from boxing.frontend.traces.sessions import Session
 from boxing.frontend.traces.versions import Entry, Version, nobody, outline_of, somebody
 from boxing.plan import Plan
+from boxing.recording.trees import rebuilt
 
 
 def _results(recording: Recording) -> list[Version]:

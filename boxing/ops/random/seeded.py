@@ -40,7 +40,7 @@ class Random:
         layout: Layout | None = None,
     ) -> Tensor:
         """Normal numbers with mean `loc` and standard deviation `scale`."""
-        return self._spread(self._draw("normal", shape, seed, dtype, step, layout), loc, scale)
+        return self._scaled(self._draw("normal", shape, seed, dtype, step, layout), loc, scale)
 
     def uniform(
         self,
@@ -54,7 +54,7 @@ class Random:
         layout: Layout | None = None,
     ) -> Tensor:
         """Uniform numbers from `low` up to `high`."""
-        return self._spread(self._draw("uniform", shape, seed, dtype, step, layout), low, np.subtract(high, low))
+        return self._scaled(self._draw("uniform", shape, seed, dtype, step, layout), low, np.subtract(high, low))
 
     def integers(
         self,
@@ -82,7 +82,7 @@ class Random:
         (drawn,) = self._tape.record(Draw(distribution, as_shape(shape), dtype, known), steps)
         return drawn if layout is None else drawn.to(layout)
 
-    def _spread(self, drawn: Tensor, offset: Any, scale: Any) -> Tensor:
+    def _scaled(self, drawn: Tensor, offset: Any, scale: Any) -> Tensor:
         for combine, value, neutral in (operator.mul, scale, 1), (operator.add, offset, 0):
             if isinstance(value, Tensor) or np.ndim(value) or value != neutral:
                 operand = stored_as(self._tape, value, drawn.dtype)
