@@ -9,6 +9,7 @@ from boxing.passes.indexing.free_targets import free_targets
 from boxing.passes.indexing.hoist_boxings import hoist_boxings
 from boxing.passes.indexing.push_slices import push_slices
 from boxing.passes.indexing.share_halos import share_halos
+from boxing.passes.indexing.update_at_owner import update_at_owner
 from boxing.passes.manager import Pass, Phase
 from boxing.passes.scheduling.bucket_collectives import bucket_collectives
 from boxing.passes.scheduling.just_in_time import just_in_time
@@ -38,6 +39,7 @@ SIMPLIFY = Phase(verify_recorded, cleanup=DEAD_CODE, passes=[
     Pass("shrink_first", shrink_first),
     Pass("push_slices", push_slices),
     Pass("share", cse),
+    Pass("update_at_owner", update_at_owner, part_of="push_slices"),
     Pass("defer_terms", defer_terms),
 ])
 PLACE = Phase(verify_placed, [

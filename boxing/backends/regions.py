@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, pairwise, product
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise, product
 from typing import NamedTuple
 
 from boxing.backends.calls import KernelCall
@@ -11,8 +11,12 @@ from boxing.backends.numpy.blocked import combining
 from boxing.backends.views import Part, View, broadcast_box, stacked
 from boxing.ir import Shard
 from boxing.layouts import Box, box_shape, intersect
-from boxing.schedule.fused import Corner, Fused, FusedUpdate
+from boxing.ops.shape.slicing import Runs
+from boxing.schedule.fused import Fused, FusedUpdate
 from boxing.schedule.recipe import TOTAL, Recipe
+
+_Task = tuple[Box, dict[int, Part]]
+"""A box to compute, and the results that go elsewhere for it."""
 
 
 class FusedKernels(NamedTuple):
@@ -26,52 +30,62 @@ class FusedKernels(NamedTuple):
     def fused(self, op: Fused, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall]:
         box = op.box(shard.rank)
         results = [_with_kept_dims(op.recipe, number, out, box) for number, out in zip(op.recipe.results, outs)]
+        parts = list(map(Part, args, shard.args))
         # The last result is the scratch, if the recipe needs any.
-        return list(self._box(op, shard.rank, box, list(map(Part, args, shard.args)), results, outs[-1]))
+        return list(chain(*self._boxes(op, shard.rank, [(box, {})], parts, results, outs[-1])))
 
     def update(self, op: FusedUpdate, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall]:
-        (target, *others), (out, scratch) = map(Part, args, shard.args), outs
-        rest, whole = iter(others), Part(out, target.box)
-        parts = [next(rest) if corner is None else _slice_of(op, corner, target) for corner in op.slices]
-        box, window = op.fused.box(shard.rank), _slice_of(op, op.corner, whole)
-        if out.slot == target.view.slot:
-            return list(self._in_bands(op, shard.rank, box, parts, window, scratch))
-        written = tuple((start + at, stop + at) for (start, stop), at in zip(box, op.corner))
-        kept = [self.copy(whole.cut(each), target.cut(each)) for each in _around(target.box, written)]
-        return [*kept, *self._box(op.fused, shard.rank, box, parts, [window], scratch)]
+        (target, *others), (out, *reductions, scratch) = map(Part, args, shard.args), outs
+        rest, whole, recipe = iter(others), Part(out, target.box), op.fused.recipe
+        parts = [next(rest) if runs is None else _slice_of(runs, target) for runs in op.slices]
+        box, window = op.fused.box(shard.rank), _slice_of(op.runs, whole)
+        numbers = [number for index, number in enumerate(recipe.results) if index != op.written]
+        results = [_with_kept_dims(recipe, number, each, box) for number, each in zip(numbers, reductions)]
+        results.insert(op.written, window)
+        in_place, is_unbroken = out.slot == target.view.slot, all(run.step == 1 for run in op.runs)
+        kept: Iterable[Box] = () if in_place else _around(target.box, _shifted(box, op.runs) if is_unbroken else None)
+        calls = [self.copy(whole.cut(each), target.cut(each)) for each in kept]
+        if op.band and (in_place or not is_unbroken) and 0 not in box_shape(box):
+            return [*calls, *self._in_bands(op, shard.rank, box, parts, results, scratch)]
+        return [*calls, *chain(*self._boxes(op.fused, shard.rank, [(box, {})], parts, results, scratch))]
 
-    def _box(
-        self, op: Fused, rank: int, box: Box, args: list[Part], results: list[Part], scratch: View
-    ) -> Iterator[KernelCall]:
-        """The calls that compute `box` of the recipe's shape."""
+    def _boxes(
+        self, op: Fused, rank: int, boxes: Sequence[_Task], args: list[Part], results: list[Part], scratch: View
+    ) -> Iterator[list[KernelCall]]:
+        """The calls that compute each box of the recipe's shape, and last those that finish its totals."""
         recipe, given = op.recipe, iter(args)
-        regions = list(_regions(box, [list(islice(given, count)) for count in op.parts]))
+        parts = [list(islice(given, count)) for count in op.parts]
+        regions = [list(_regions(box, parts)) for box, _ in boxes]
+        count = sum(map(len, regions))
         totals = {
-            index: stacked(len(regions), result.view.where.shape, result.view.dtype)
+            index: stacked(count, result.view.where.shape, result.view.dtype)
             for index, (number, result) in enumerate(zip(recipe.results, results))
-            if recipe.numbered[number].level == TOTAL and len(regions) != 1
+            if recipe.numbered[number].level == TOTAL and count != 1
         }
-        for turn, (region, operands) in enumerate(regions):
-            filled = [Part(totals[i][1][turn], each.box) if i in totals else each for i, each in enumerate(results)]
-            yield self.compute(recipe, rank, region, operands, filled, scratch)
-        for index, (partials, _) in totals.items():
-            yield combining(recipe, rank, recipe.results[index], partials, results[index].view)
+        turns = iter(range(count))
+        for (_, diverted), own in zip(boxes, regions):
+            calls = []
+            for (region, operands), turn in zip(own, turns):
+                places = diverted | {index: Part(each[turn], results[index].box) for index, (_, each) in totals.items()}
+                filled = [places.get(index, result) for index, result in enumerate(results)]
+                calls.append(self.compute(recipe, rank, region, operands, filled, scratch))
+            yield calls
+        yield [combining(recipe, rank, recipe.results[i], each, results[i].view) for i, (each, _) in totals.items()]
 
     def _in_bands(
-        self, op: FusedUpdate, rank: int, box: Box, parts: list[Part], window: Part, scratch: View
+        self, op: FusedUpdate, rank: int, box: Box, parts: list[Part], results: list[Part], scratch: View
     ) -> Iterator[KernelCall]:
-        """In place: each band of rows stays in scratch until the next band has read the old values."""
-        if 0 in box_shape(box):
-            return
-        pending: list[KernelCall] = []
+        """Each band of rows stays in scratch until the next band has read the old values."""
+        window, bands = results[op.written], []
         for turn, start in enumerate(range(*box[0], op.band)):
             band = ((start, min(start + op.band, box[0][1])), *box[1:])
             offset = op.fused.recipe.scratch.size + turn % 2 * op.band_bytes
-            held = scratch.carve(offset, box_shape(band), window.view.dtype)
-            yield from self._box(op.fused, rank, band, parts, [Part(held, band)], scratch)
-            yield from pending
-            pending = [self.copy(window.cut(band), held)]
-        yield from pending
+            bands.append(Part(scratch.carve(offset, box_shape(band), window.view.dtype), band))
+        tasks = [(band.box, {op.written: band}) for band in bands]
+        for calls, before in zip(self._boxes(op.fused, rank, tasks, parts, results, scratch), [None, *bands]):
+            yield from calls
+            if before:
+                yield self.copy(window.cut(before.box), before.view)
 
 
 def _with_kept_dims(recipe: Recipe, number: int, out: View, box: Box) -> Part:
@@ -82,13 +96,17 @@ def _with_kept_dims(recipe: Recipe, number: int, out: View, box: Box) -> Part:
     return Part(out._replace(where=out.where.reshape(box_shape(own))), own)
 
 
-def _slice_of(op: FusedUpdate, corner: Corner, whole: Part) -> Part:
-    """What a shard of the target holds of the slice that starts at `corner`."""
-    shifted = Part(whole.view, tuple((start - at, stop - at) for (start, stop), at in zip(whole.box, corner)))
-    box = intersect(shifted.box, tuple((0, length) for length in op.fused.recipe.shape))
-    if box is None:
-        return Part(whole.view.carve(0, (0,) * len(corner), whole.view.dtype), ((0, 0),) * len(corner))
-    return Part(shifted.cut(box), box)
+def _slice_of(runs: Runs, whole: Part) -> Part:
+    """What a shard of the target holds of a slice."""
+    box = tuple(run.window(0, 0).from_factor((span,), run.length)[0] for run, span in zip(runs, whole.box))
+    if 0 in box_shape(box):
+        return Part(whole.view.carve(0, (0,) * len(runs), whole.view.dtype), ((0, 0),) * len(runs))
+    where = whole.view.where.slice(tuple(run.local(span, base) for run, span, (base, _) in zip(runs, box, whole.box)))
+    return Part(whole.view._replace(where=where), box)
+
+
+def _shifted(box: Box, runs: Runs) -> Box:
+    return tuple((start + run.start, stop + run.start) for (start, stop), run in zip(box, runs))
 
 
 def _regions(box: Box, operands: Sequence[Sequence[Part]]) -> Iterator[tuple[Box, list[Part]]]:
@@ -102,9 +120,9 @@ def _regions(box: Box, operands: Sequence[Sequence[Part]]) -> Iterator[tuple[Box
         yield region, [next(p for p in parts if len(parts) == 1 or intersect(p.box, region)) for parts in operands]
 
 
-def _around(whole: Box, hole: Box) -> Iterator[Box]:
+def _around(whole: Box, hole: Box | None) -> Iterator[Box]:
     """Boxes that cover the rest of `whole`."""
-    if 0 in box_shape(hole):
+    if hole is None or 0 in box_shape(hole):
         if 0 not in box_shape(whole):
             yield whole
         return

@@ -44,10 +44,10 @@ class Traits:
         """The axes of a reduction that may be done block by block. Such an op has a `keepdims` field."""
         return None
 
-    def block_read(self) -> tuple[int, ...] | None:
-        """Its first index along each dim, if the result is one unbroken block of the argument."""
+    def slice_read(self) -> tuple[tuple[int, int, int], ...] | None:
+        """A start, a length and a step for each dim, if the result is that slice of the argument."""
         return None
 
-    def block_written(self) -> tuple[int, ...] | None:
-        """Its first index along each dim, if the result is the first argument with the second set into one block."""
+    def slice_written(self) -> tuple[tuple[int, int, int], ...] | None:
+        """The same, if the result is the first argument with the second set into that slice."""
         return None

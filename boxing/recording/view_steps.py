@@ -60,26 +60,26 @@ class Strided:
         dims = [axis.dim for axis in self.axes if axis.dim is not None]
         return [sorted(dims).index(dim) for dim in dims]
 
-    def _subscript(self, starts: Sequence[Any]) -> list[Any]:
-        items: list[Any] = []
-        for start, axis in zip(starts, self.walks):
-            if axis is None:
-                items.append(start)
-            elif isinstance(start, int):
-                stop = start + axis.length * axis.step
-                items.append(slice(start, stop if stop >= 0 else None, axis.step))
+    def _subscript(self, starts: Sequence[Any]) -> tuple[tuple[slice, ...], dict[int, tuple[Any, int, int]]]:
+        """A slice of each dim. One with a run-time start is whole, and comes with its start, length and step."""
+        fixed, moving = [], {}
+        for dim, (start, axis) in enumerate(zip(starts, self.walks)):
+            length, _, step = axis or Axis(1, dim)
+            if hasattr(start, "tape"):
+                moving[dim] = start, length, step
+                fixed.append(slice(None))
             else:
-                items.append(start + np.arange(axis.length) * axis.step)
-        return items
+                stop = start + length * step
+                fixed.append(slice(start, stop if stop >= 0 else None, step))
+        return tuple(fixed), moving
 
     def get(self, array: Any, starts: Sequence[Any]) -> Any:
-        items = self._subscript(starts)
-        fixed = [item if isinstance(item, int | slice) else slice(None) for item in items]
-        part = array[(*fixed, ...)]
-        # One run-time index at a time, so that they don't broadcast against each other.
-        for dim, item in reversed(list(enumerate(item for item in items if not isinstance(item, int)))):
-            if not isinstance(item, slice):
-                part = part[(slice(None),) * dim + (item,)]
+        fixed, moving = self._subscript(starts)
+        if moving:
+            part = LAZY_FORMS["read_block"](array[fixed], moving)
+            part = part.reshape([axis.length for axis in self.walks if axis])
+        else:
+            part = array[(*[item if axis else item.start for item, axis in zip(fixed, self.walks)], ...)]
         part = part.transpose(self._order)
         if len(self._order) == len(self.axes):
             return part
@@ -93,20 +93,11 @@ class Strided:
         part = view[(*kept, ...)].transpose(np.argsort(self._order).tolist())
         if part.shape == self.source and all(axis and axis.step == 1 for axis in self.walks):
             return part
-        items = self._subscript(starts)
-        moving = [dim for dim, item in enumerate(items) if not isinstance(item, int | slice)]
-        if not moving:
-            return set_at(array, tuple(items), part)
-        # With a dim kept for each integer, NumPy's rules place the index arrays' dims by the arrays alone.
-        part = part.reshape([axis.length if axis else 1 for axis in self.walks])
-        items = [slice(item, item + 1) if isinstance(item, int) else item for item in items]
-        if all(items[dim].ndim == 0 for dim in moving):
-            return set_at(array, tuple(items), part.squeeze(tuple(moving)))
-        for place, dim in enumerate(moving):
-            items[dim] = items[dim].reshape([-1 if other == place else 1 for other in range(len(moving))])
-        if moving[-1] - moving[0] >= len(moving):
-            part = np.moveaxis(part, moving, range(len(moving)))
-        return set_at(array, tuple(items), part)
+        fixed, moving = self._subscript(starts)
+        if moving:
+            block = part.reshape([axis.length if axis else 1 for axis in self.walks])
+            return LAZY_FORMS["write_block"](array, fixed, moving, block)
+        return set_at(array, tuple([item if axis else item.start for item, axis in zip(fixed, self.walks)]), part)
 
 
 @dataclass(frozen=True)

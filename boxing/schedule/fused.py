@@ -10,12 +10,11 @@ import numpy as np
 
 from boxing.ir import Array, Op, Shard, Spec
 from boxing.layouts import Box, Layout, intersect, part_of
+from boxing.ops.shape.slicing import Runs
 from boxing.schedule.recipe import Recipe
 
 BYTE = np.dtype(np.uint8)
 MOST_NAMED = 3
-Corner = tuple[int, ...]
-"""Where a slice with steps of 1 starts."""
 
 
 @dataclass(frozen=True)
@@ -70,23 +69,30 @@ class Fused(Op):
 class FusedUpdate(Op):
     """`t.at[slices].set(fused(...))` as one op, in place even where `fused` reads shifted slices of `t`.
 
-    Its arguments are the target, and those of `fused` that are not slices of it. Its second result is scratch.
+    Its arguments are the target, and those of `fused` that are not slices of it. Its results are the new target,
+    the reductions of `fused`, and scratch.
     """
 
     fused: Fused
-    corner: Corner
-    slices: tuple[Corner | None, ...]
+    written: int
+    """Which result of `fused` is set."""
+    runs: Runs
+    slices: tuple[Runs | None, ...]
     """For each of the arguments of `fused`, where it lies in the target, or None if it is an argument here too."""
     band: int
-    """No slice is shifted by more rows than this."""
+    """How many rows wait in scratch at a time, at least as many as a slice is shifted by. With 0, none need to."""
     band_bytes: int
 
     def infer(self, target: Spec, *others: Spec) -> Sequence[Spec]:
-        return target, Spec((self.fused.recipe.scratch.size + 2 * self.band_bytes,), BYTE)
+        recipe = self.fused.recipe
+        reductions = [self.fused.specs[index] for index in range(len(recipe.results)) if index != self.written]
+        return target, *reductions, Spec((recipe.scratch.size + 2 * self.band_bytes,), BYTE)
 
     def describe(self) -> str:
-        slices = ", ".join("_" if corner is None else str(corner) for corner in self.slices)
-        return f"at.set[from {self.corner}, reading {slices}, {self.fused.describe()}]"
+        place, *slices = (
+            "_" if runs is None else f"[{', '.join(map(str, runs))}]" for runs in (self.runs, *self.slices)
+        )
+        return f"at.set[{place}, reading {', '.join(slices)}, {self.fused.describe()}]"
 
     def flops(self, *args: Spec) -> float:
         return self.fused.flops()

@@ -74,7 +74,9 @@ class _Builder:
         inside = set(made)
         operands = list(dict.fromkeys(arg for member in members for arg in member.args if arg not in inside))
         stitches = {value: self.links.producer[value] for value in operands if self._is_read_in_parts(value, group)}
-        if len(members) + len(stitches) < 2:
+        readers = self.links.consumers[made[-1]]
+        is_set = len(readers) == 1 and readers[0].op.slice_written() is not None and readers[0].args[1] is made[-1]
+        if len(members) + len(stitches) + is_set < 2:
             return {}
         numbers = {value: number for number, value in enumerate(operands + made)}
         results = [value for value in made if not self._is_only_for(value, group)]

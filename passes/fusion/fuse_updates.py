@@ -6,12 +6,14 @@ import math
 
 import numpy as np
 
+from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
 from boxing.ir.rewriting import without_unread
 from boxing.layouts import Layout
 from boxing.layouts.volumes import spans
-from boxing.schedule.fused import Corner, Fused, FusedUpdate
+from boxing.ops.shape.slicing import Run, Runs, overlap
+from boxing.schedule.fused import Fused, FusedUpdate
 from boxing.schedule.recipe import ELEMENT
 
 BANDS = 4
@@ -19,41 +21,66 @@ BANDS = 4
 
 
 def fuse_updates(program: Program) -> Program:
-    if not any(node.op.block_written() is not None for node in program):
+    """The joint node takes the kernel's place, so nothing between the two may need the target."""
+    if not any(node.op.slice_written() is not None for node in program):
         return program
     links = link(program)
-    nodes: list[Node] = []
+    position = {node: index for index, node in enumerate(program)}
+    roots: dict[Value, Value] = {}
+    last_use: dict[Value, int] = {}
+    replaced: dict[Node, Node | None] = {}
     bypassed: set[Value] = set()
-    for node in program:
-        if nodes and (joined := _joined(nodes[-1], node, links)):
-            bypassed.update(set(nodes[-1].args) - set(joined.args))
-            nodes[-1] = joined
+    for index, node in enumerate(program):
+        if node.op.slice_written() is not None:
+            target, kernel = node.args[0], links.producer[node.args[1]]
+            is_free = max(position[links.producer[target]], last_use[roots.get(target, target)]) <= position[kernel]
+            if is_free and (joined := _joined(kernel, node, links)):
+                replaced |= {kernel: joined, node: None}
+                bypassed.update(set(kernel.args) - set(joined.args))
+        if node.results and is_view(node):
+            roots[node.results[0]] = roots.get(node.args[0], node.args[0])
         else:
-            nodes.append(node)
-    return without_unread(nodes, bypassed)
+            last_use.update({roots.get(value, value): index for value in node.args + node.results})
+    return without_unread([kept for node in program if (kept := replaced.get(node, node))], bypassed)
 
 
 def _joined(kernel: Node, update: Node, links: Links) -> Node | None:
-    fused = kernel.op
-    if not isinstance(fused, Fused) or (corner := update.op.block_written()) is None:
+    fused, (target, new) = kernel.op, update.args
+    if not isinstance(fused, Fused) or new is target or links.consumers[new] != [update]:
         return None
-    (target, new), recipe = update.args, fused.recipe
-    is_only_result = new is kernel.results[0] and len(recipe.results) == 1 and links.consumers[new] == [update]
-    if not is_only_result or new is target or recipe.numbered[recipe.results[0]].level != ELEMENT:
+    recipe, runs = fused.recipe, tuple([Run(*each) for each in update.op.slice_written() or ()])
+    results = list(zip(kernel.results, recipe.results))
+    if [value for value, step in results if recipe.numbered[step].level == ELEMENT] != [new]:
         return None
-    slices = tuple([_place_in(target, arg, new, links) for arg in kernel.args])
-    others = [arg for arg, place in zip(kernel.args, slices) if place is None]
-    rows, *across = [int(np.max(stop - start)) for start, stop in spans(new.layout, new.shape)]
-    reach = max([corner[0] - place[0] for place in slices if place], default=0)
-    band = max(recipe.block // max(math.prod(across), 1), reach, 1)
-    if band * BANDS > rows:
-        return None
-    op = FusedUpdate(fused, corner, slices, band, band * math.prod(across) * new.dtype.itemsize)
-    scratch = Value(op.infer(target.spec)[1], "scratch", Layout(target.layout.mesh))
-    return Node(op, (target, *others), (*update.results, scratch), update.source)
+    slices = tuple([_place_in(target, runs, arg, new, links) for arg in kernel.args])
+    written = kernel.results.index(new)
+    operands = [number for number, count in enumerate(fused.parts) for _ in range(count)]
+    hazards = [
+        read
+        for read, operand in zip(slices, operands)
+        if read and overlap(read, runs) and not (read == runs and recipe.may_overwrite(results[written][1], operand))
+    ]
+    band = band_bytes = 0
+    # Compiled loops store only contiguous rows.
+    if hazards or runs[-1].step != 1:
+        rows, *across = [int(np.max(stop - start)) for start, stop in spans(new.layout, new.shape)]
+        reach = max([-((read[0].start - runs[0].start) // runs[0].step) for read in hazards], default=0)
+        band = max(recipe.block // max(math.prod(across), 1), reach, 1)
+        band_bytes = band * math.prod(across) * new.dtype.itemsize
+        if band * BANDS > rows:
+            return None
+    op = FusedUpdate(fused, written, runs, slices, band, band_bytes)
+    others = [arg for arg, read in zip(kernel.args, slices) if read is None]
+    reductions = [value for value, _ in results if value is not new]
+    scratch = Value(op.infer(target.spec)[-1], "scratch", Layout(target.layout.mesh))
+    return Node(op, (target, *others), (*update.results, *reductions, scratch), update.source)
 
 
-def _place_in(target: Value, arg: Value, new: Value, links: Links) -> Corner | None:
+def _place_in(target: Value, written: Runs, arg: Value, new: Value, links: Links) -> Runs | None:
+    """The slice of the target that `arg` is, if its rows keep their distance from those written, or miss them."""
     producer = links.producer[arg]
-    corner = producer.op.block_read()
-    return corner if corner is not None and producer.args[0] is target and arg.shape == new.shape else None
+    read = producer.op.slice_read()
+    if read is None or producer.args[0] is not target or arg.shape != new.shape:
+        return None
+    runs = tuple([Run(*each) for each in read])
+    return runs if runs[0].step == written[0].step or not overlap(runs, written) else None

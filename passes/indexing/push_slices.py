@@ -19,6 +19,7 @@ from boxing.ir import Array, Literal, Node, Op, Program, Shape, Value
 from boxing.ir.op import result_specs
 from boxing.ir.structure import Constant
 from boxing.ops.indexing.addressing import Addressing
+from boxing.ops.indexing.dynamic import DynamicSlice
 from boxing.ops.indexing.scatter import Put, Update
 from boxing.ops.indexing.static_gather import Pick
 from boxing.ops.shape.joining import Concatenate
@@ -26,7 +27,7 @@ from boxing.ops.shape.reshaping import Reshape
 from boxing.ops.shape.slicing import Pad, Run, Runs, Slice, overlap, whole_runs
 from boxing.ops.shape.views import BroadcastTo, Transpose
 
-INDEXING = (Slice, Concatenate, Pad, Update, Pick)
+INDEXING = (Slice, Concatenate, Pad, Update, Pick, DynamicSlice)
 MAX_PIECES = 64
 """A longer concatenation is not searched again for each of its readers."""
 
@@ -201,6 +202,9 @@ def _sliced(build: _Builder, node: Node, runs: Runs, spares: bool) -> Value | No
     if isinstance(op, Pick) and op.index.array.ndim == 1:
         table = build.slice(arg, _with(runs, op.dim, Run(0, arg.shape[op.dim])))
         return build.pick(table, op.dim, op.index.array[runs[op.dim].local((0, shape[op.dim]))])
+    if isinstance(op, DynamicSlice) and all(runs[dim] == Run(0, node.results[0].shape[dim]) for dim in op.at.dims):
+        wanted = [Run(0, arg.shape[dim]) if dim in op.at.dims else run for dim, run in enumerate(runs)]
+        return build.apply(op, build.slice(arg, wanted), *node.args[1:])
     if isinstance(op, Pad) and (common := overlap(runs, op.runs)):
         return build.apply(Pad(common[0], shape, op.fill), build.slice(arg, common[1]))
     if isinstance(op, Update) and not op.at.dims:

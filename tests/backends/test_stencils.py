@@ -22,6 +22,10 @@ UPDATES = [
     (np.s_[:-4, 2:], lambda u: np.tanh(u[4:, :-2]) - u[1:-3, 1:-1] * u[0, 2:]),
     (np.s_[2:], lambda u: (d := u[:-2] - u[2:]) - d.max(1, keepdims=True)),
     (np.s_[1:], lambda u: u[-2::-1] * 2 + u[:-1]),
+    (np.s_[4::2, ::-1], lambda u: u[:-4:2] - u[3::2] * u[4::2, ::-1]),
+    (np.s_[30::-3, 1::2], lambda u: u[36:5:-3, 1::2] + u[33:2:-3, :-1:2]),
+    (np.s_[:18], lambda u: u[:18] * u[19:] + u[:18]),
+    (np.s_[1:], lambda u: u[1:] / 3),
 ]
 
 

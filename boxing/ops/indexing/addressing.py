@@ -66,23 +66,6 @@ class Addressing:
             for shape, _ in indices
         ]
 
-    @property
-    def is_scalar(self) -> bool:
-        """Whether every index is one number."""
-        return bool(self.dims) and not self.index_shape
-
-    def locate_one(self, box: Box, indices: Sequence[Array]) -> tuple[Any, ...] | None:
-        """For scalar indices, the basic index into the shard that holds `box`, or None if the pick misses it."""
-        place: list[Any] = [slice(None)] * len(box)
-        missed = False
-        for dim, length, index in zip(self.dims, self.lengths, indices):
-            at, (start, stop) = int(index), box[dim]
-            if not 0 <= at < length:
-                at = int(in_bounds(index, length, dim, self.source))
-            missed = missed or not start <= at < stop
-            place[dim] = at - start
-        return None if missed else (*place, ...)
-
     def locate(self, box: Box, indices: Sequence[Array]) -> tuple[list[Array], Array | None]:
         """For each of `dims`, indices into the shard that holds `box`; and which picks miss it, if any can."""
         local: list[Array] = []

@@ -39,10 +39,6 @@ class Take(Op):
 
     def kernel(self, shard: Shard, table: Array, *indices: Array, out: Array) -> None:
         at = self.at
-        if at.is_scalar:
-            place = at.locate_one(shard.args[0], indices)
-            out[...] = neutral_zero(out.dtype) if place is None else table[place]
-            return
         local, missed = at.locate(shard.args[0], indices)
         if table.size and len(local) == 1:
             read_rows(table, local[0], at.dims[0], out)

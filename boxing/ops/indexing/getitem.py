@@ -10,8 +10,8 @@ import numpy as np
 from boxing.errors import ArgumentError, BoundsError, DTypeError, ShapeError
 from boxing.ir import Literal
 from boxing.ops.arguments import as_integer, as_integers, common_shape, normalize_axis
-from boxing.ops.creation import arange
 from boxing.ops.indexing.addressing import Addressing, address, index_tensors
+from boxing.ops.indexing.dynamic import read_block
 from boxing.ops.indexing.gather import Take
 from boxing.ops.indexing.static_gather import Pick
 from boxing.ops.indexing.subscripts import Index, in_bounds, parse_subscript
@@ -25,6 +25,8 @@ from boxing.recording.overloading import overloaded
 def getitem(a: Tensor, index: Any) -> Tensor:
     subscript = parse_subscript(index, a.shape)
     plain = sliced(a, subscript.runs)
+    if moving := subscript.moving:
+        return reshape(read_block(plain, moving), subscript.shape)
     if subscript.indices:
         at, indices = address(plain, subscript.indices, subscript.index_shape)
         first = next(iter(subscript.indices.values()))
@@ -107,7 +109,7 @@ def dynamic_slice(t: Tensor, starts: Any, sizes: Any) -> Tensor:
             "Give one of each for every dim."
         )
     fixed: list[slice] = []
-    moving: dict[int, Tensor] = {}
+    moving: dict[int, tuple[Tensor, int, int]] = {}
     for dim, (start, size, length) in enumerate(zip(starts, sizes, t.shape)):
         first = 0 if isinstance(start, Tensor) else as_integer(start, "a start")
         first += length * (first < 0)
@@ -115,17 +117,12 @@ def dynamic_slice(t: Tensor, starts: Any, sizes: Any) -> Tensor:
             raise BoundsError(f"{size} elements from {start} don't fit in axis {dim} of length {length}. Take fewer.")
         fixed.append(slice(None) if isinstance(start, Tensor) else slice(first, first + size))
         if isinstance(start, Tensor):
-            moving[dim] = _forward_start(start, length) + arange(t.tape, size)
+            moving[dim] = _as_start(start), size, 1
     t = getitem(t, tuple(fixed))
-    # The dim that shrinks most goes first, so that the steps between are small.
-    for dim in sorted(moving, key=lambda dim: sizes[dim] / max(t.shape[dim], 1)):
-        t = take(t, moving[dim], dim)
-    return t
+    return read_block(t, moving) if moving else t
 
 
-def _forward_start(start: Tensor, length: int) -> Any:
-    """Counted from the front, unless it is out of range, so that a block can't wrap around the end."""
+def _as_start(start: Tensor) -> Tensor:
     if start.size != 1 or start.dtype.kind not in "iu":
         raise DTypeError(f"a start of dynamic_slice is {start!r}. Give an integer or a 0-d integer tensor.")
-    start = reshape(start, ()).astype(np.intp)
-    return np.where((start < 0) & (start >= -length), start + length, start)
+    return reshape(start, ())

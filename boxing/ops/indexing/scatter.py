@@ -1,31 +1,27 @@
-"""`t.at[index].set(x)` and `.add(x)`. The updates travel, and the tensor that they change does not."""
+"""Writing and adding by index. The updates travel, and the tensor that they change does not."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from boxing.errors import DTypeError, GraphError, ShapeError
 from boxing.ir import Array, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.rule import ANY_PENDING, SUMS
-from boxing.ir.spec import is_half, is_inexact
+from boxing.ir.spec import is_half
 from boxing.ir.strategies import strategies_from_rule
 from boxing.layouts import DimSplit, Layout
 from boxing.layouts.layout import canonical
 from boxing.layouts.volumes import lacking
-from boxing.ops.arguments import stored_as
 from boxing.ops.creation import arange, full, zeros_like
-from boxing.ops.indexing.addressing import Addressing, address
+from boxing.ops.indexing.addressing import Addressing
 from boxing.ops.indexing.gather import Take, add_at, picks_first
-from boxing.ops.indexing.subscripts import Subscript, parse_subscript
 from boxing.ops.shape.reshaping import reshape
-from boxing.ops.shape.slicing import Runs, corner_of, sliced, whole_runs
-from boxing.ops.shape.views import broadcast_to
-from boxing.recording import Tensor, apply, implements
+from boxing.ops.shape.slicing import Runs, sliced, whole_runs
+from boxing.recording import Tensor, apply
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,8 @@ class Update(Op):
     def infer(self, target: Spec, updates: Spec, *indices: Spec) -> Spec:
         return target
 
-    def block_written(self) -> tuple[int, ...] | None:
-        return None if self.adds or self.at.dims else corner_of(self.runs)
+    def slice_written(self) -> Runs | None:
+        return None if self.adds or self.at.dims else self.runs
 
     def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
         dims = range(target.ndim)
@@ -81,10 +77,7 @@ class Update(Op):
             run.local(spans[dim], box[dim][0]) if dim in spans else slice(None) for dim, run in enumerate(self.runs)
         ]
         view = out[*local, ...]
-        if self.at.is_scalar:
-            if (place := self.at.locate_one(box, indices)) is not None:
-                view[place] = view[place] + updates if self.adds else updates
-        elif self.at.dims:
+        if self.at.dims:
             table, picks, rows = picks_first(self.at, box, view, updates, indices)
             if self.adds:
                 add_at(out, table, picks, rows)
@@ -173,60 +166,3 @@ def _example(adds: bool, subscript: Callable[..., Any], *shapes: tuple[int, ...]
         return changed
 
     return Example(lazy, shapes, [("float64", "float64", "int64")[: len(shapes)], "int8"], whole)
-
-
-@implements("at")
-class _At:
-    def __init__(self, target: Tensor) -> None:
-        self._target = target
-
-    def __getitem__(self, index: Any) -> _Places:
-        return _Places(self._target, parse_subscript(index, self._target.shape))
-
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise GraphError("t.at[index] can't be assigned to. Write t[index] = x, or t = t.at[index].set(x).")
-
-
-class _Places:
-    """Some elements of a tensor."""
-
-    def __init__(self, target: Tensor, subscript: Subscript) -> None:
-        self._target, self._subscript = target, subscript
-
-    def set(self, values: Any) -> Tensor:
-        """The tensor as `t[index] = values` would leave it. Where an index repeats, the last value stays."""
-        return self._updated(values, adds=False)
-
-    def add(self, values: Any) -> Tensor:
-        """The tensor as `np.add.at(t, index, values)` would leave it. Where an index repeats, all its values count."""
-        own, added = self._target.dtype, values.dtype if isinstance(values, Tensor) else np.asarray(values).dtype
-        if _generality(added) > _generality(own):
-            raise DTypeError(f"adding {added} into a tensor of {own} would lose part of it. Convert one with .astype.")
-        return self._updated(values, adds=True)
-
-    def _updated(self, values: Any, adds: bool) -> Tensor:
-        target, subscript = self._target, self._subscript
-        updates, shape = stored_as(target.tape, values, target.dtype), subscript.shape
-        extra = max(updates.ndim - len(shape), 0)
-        if any(length not in (1, wanted) for length, wanted in zip(updates.shape[::-1], shape[::-1] + (1,) * extra)):
-            raise ShapeError(
-                f"the values are {updates.shape}, but the index selects {shape}. Give values that broadcast to that."
-            )
-        varies = updates.size > 1
-        updates = subscript.to_plain(broadcast_to(reshape(updates, updates.shape[extra:]), shape))
-        at, indices = address(target, subscript.indices, subscript.index_shape)
-        lists = [index for index in subscript.indices.values() if not isinstance(index, Tensor)]
-        if len(at.index_shape) == 1 and len(lists) == len(at.looked_up) == len(at.dims):
-            lists = np.broadcast_arrays(*lists)
-            # The sort is stable, so that repeated indices keep their order.
-            order = lists[0].argsort(kind="stable")
-            if varies and (np.diff(order) < 0).any():
-                updates = updates.take(order, at.position)
-            put = Put(subscript.runs, at, adds, Literal(lists[0][order]))
-            return apply(put, target, updates, *(index[order] for index in lists))
-        return apply(Update(subscript.runs, at, adds), target, updates, *indices)
-
-
-def _generality(dtype: np.dtype[Any]) -> int:
-    """0 for bools, 1 for integers, 2 for floats and 3 for complex numbers."""
-    return (dtype.kind != "b") + is_inexact(dtype) + (dtype.kind == "c")

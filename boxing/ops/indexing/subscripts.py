@@ -37,6 +37,12 @@ class Subscript(NamedTuple):
     def shape(self) -> Shape:
         return inserted(self.sliced_shape, self.position, self.index_shape)
 
+    @property
+    def moving(self) -> dict[int, tuple[Tensor, int, int]]:
+        """If every index is a run-time integer: each as the start of a block of length 1 and step 1."""
+        starts = {dim: (index, 1, 1) for dim, index in self.indices.items() if isinstance(index, Tensor)}
+        return {} if self.index_shape else starts
+
     def from_plain(self, plain: Tensor) -> Tensor:
         made, wanted = self._positions
         return reshape(moveaxis(plain, self._index_dims(made), self._index_dims(wanted)), self.shape)

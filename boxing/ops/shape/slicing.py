@@ -81,11 +81,6 @@ class Run(NamedTuple):
 Runs = tuple[Run, ...]
 
 
-def corner_of(runs: Runs) -> tuple[int, ...] | None:
-    """Where the runs start, if they make one unbroken block."""
-    return tuple([run.start for run in runs]) if all(run.step == 1 for run in runs) else None
-
-
 def whole_runs(shape: Shape) -> Runs:
     return tuple(Run(0, length) for length in shape)
 
@@ -110,8 +105,8 @@ def _local(runs: Runs, part: Box, holder: Box) -> tuple[slice, ...]:
 class Slice(Op):
     runs: Runs
 
-    def block_read(self) -> tuple[int, ...] | None:
-        return corner_of(self.runs)
+    def slice_read(self) -> Runs:
+        return self.runs
 
     def infer(self, arg: Spec) -> Spec:
         return Spec(tuple(run.length for run in self.runs), arg.dtype)
