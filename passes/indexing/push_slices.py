@@ -17,7 +17,7 @@ import numpy as np
 
 from boxing.ir import Array, Literal, Node, Op, Program, Shape, Value
 from boxing.ir.op import result_specs
-from boxing.ir.structure import Constant
+from boxing.ir.structure import Constant, Input, Sink, To
 from boxing.ops.indexing.addressing import Addressing
 from boxing.ops.indexing.dynamic import DynamicSlice
 from boxing.ops.indexing.scatter import Put, Update
@@ -26,6 +26,7 @@ from boxing.ops.shape.joining import Concatenate
 from boxing.ops.shape.reshaping import Reshape
 from boxing.ops.shape.slicing import Pad, Run, Runs, Slice, overlap, whole_runs
 from boxing.ops.shape.views import BroadcastTo, Transpose
+from boxing.passes.sharding.propagate import written_layouts
 
 INDEXING = (Slice, Concatenate, Pad, Update, Pick, DynamicSlice)
 MAX_PIECES = 64
@@ -47,7 +48,22 @@ def push_slices(program: Program) -> Program:
             renamed[node.results[0]] = node.args[0]
         else:
             nodes.append(node)
-    return tuple(nodes)
+    return _with_outputs_placed(tuple(nodes), program)
+
+
+def _with_outputs_placed(program: Program, written: Program) -> Program:
+    """An output with no layout that now depends on no input keeps the layout that it had as written."""
+    fed: set[Value] = set()
+    for node in program:
+        if isinstance(node.op, Input | To) or not fed.isdisjoint(node.args):
+            fed.update(node.results)
+    loose = {n: n.op for n in program if isinstance(n.op, Sink) and n.op.layout is None and n.args[0] not in fed}
+    if not loose:
+        return program
+    layouts = written_layouts(written)
+    before = {node.op: layouts[node.args[0]] for node in written if isinstance(node.op, Sink)}
+    placed = {n: replace(op, layout=at.without_partial()) for n, op in loose.items() if (at := before[op])}
+    return tuple(replace(node, op=placed[node]) if node in placed else node for node in program)
 
 
 class _Sweep:
