@@ -74,6 +74,7 @@ class _Sweep:
         self.read_whole: set[Value] = set()
         self.indexed: set[Value] = set()
         """Values that indexing feeds with no other op between than elementwise ones and views."""
+        self.computed: set[Value] = set()
         for node in program:
             self.note(node)
 
@@ -81,6 +82,8 @@ class _Sweep:
         passes_on = node.op.elementwise or isinstance(node.op, Reshape | Transpose | BroadcastTo)
         if isinstance(node.op, INDEXING) or (passes_on and not self.indexed.isdisjoint(node.args)):
             self.indexed.update(node.results)
+            if node.op.elementwise:
+                self.computed.update(node.results)
 
     def visit(self, node: Node) -> None:
         node = _plainest(node)
@@ -103,6 +106,13 @@ class _Sweep:
     def _move(self, node: Node, twins: list[Node], spares: bool) -> bool:
         view, build = twins[0], _Builder(node.source if spares else twins[0].source, self.note)
         if isinstance(view.op, Slice):
+            # An added dim goes first. Several slices might not pass the arithmetic, and would hold it back.
+            if (
+                isinstance(node.op, Reshape)
+                and node.args[0] in self.computed
+                and len(node.op.shape) > node.specs[0].ndim
+            ):
+                return False
             made = _sliced(build, node, view.op.runs, spares)
         elif isinstance(view.op, Pick):
             made = _picked(build, node, view.op, spares)

@@ -9,7 +9,7 @@ from boxing.ir.program import ancestors
 from boxing.ir.structure import Boxing, Cause
 from boxing.layouts import Layout
 from boxing.ops.indexing.scatter import Update
-from boxing.ops.shape.slicing import Runs, Slice, overlap, whole_runs
+from boxing.ops.shape.slicing import Run, Runs, Slice, overlap, whole_runs
 from boxing.passes.indexing.regions import Region, as_sliced, fetches, is_recut, missing, sliced_from, within
 
 MAX_UPDATES = 32
@@ -51,9 +51,17 @@ def share_halos(program: Program) -> Program:
     if not replaced:
         return program
     read = {arg for node in program for arg in node.args}
-    nodes = tuple([each for node in program for each in replaced.get(node, [node])])
+    views = {steps[-1].results[0]: steps[-1] for steps in replaced.values()}
+    nodes = tuple([each for node in program for each in replaced.get(node) or [_cut_from_halo(node, views)]])
     made = {each for steps in replaced.values() for each in steps[:-1]}
     return ancestors(nodes, [node for node in nodes if node not in made and read.isdisjoint(node.results)])
+
+
+def _cut_from_halo(node: Node, views: dict[Value, Node]) -> Node:
+    """A slice of a view of a halo is cut straight from the halo, so that kernels can read its parts in place."""
+    if isinstance(node.op, Slice) and (view := views.get(node.args[0])) and isinstance(view.op, Slice):
+        return Node(Slice(tuple(map(Run.then, view.op.runs, node.op.runs))), view.args, node.results, node.source)
+    return node
 
 
 def _before_updates(tensor: Value, runs: Runs, producers: dict[Value, Node]) -> Value:

@@ -86,8 +86,8 @@ def test_the_busiest_pair_of_ranks_is_drawn_in_full_colour(show):
 
 def test_a_halo_exchange_shows_whole_shards_before_and_after(show):
     page = show(bx.compile(stencil(2**15)))
-    page.locator("#details tr.pick", has_text="u[0:254").click()
-    assert page.locator("#details figcaption").all_inner_texts() == ["before (S0[128,126])", "after (S0)"]
+    page.locator("#details tr.pick", has_text="halo only").click()
+    assert page.locator("#details figcaption").all_inner_texts() == ["before (S0)", "after (S0[129,129])"]
 
 
 def test_a_gathered_weight_stands_beside_the_layer_that_reads_it(show):

@@ -133,7 +133,7 @@ def test_a_halo_exchange_is_shown_between_whole_layouts_and_is_not_called_skewed
     plan = bx.compile(stencil(2**15))
     text = plan.explain()
     # One row of 2^15 float32 travels in each direction.
-    assert "u[0:254, 0:32768]: float32[254, 32768] (S0[128,126]) -> (S0), halo only, 128 KiB" in text
+    assert "u: float32[256, 32768] (S0) -> (S0[129,129]), halo only, 256 KiB" in text
     assert "add+divide" in text and "Warnings" not in text
     assert not any(re.search(r"S0\[(0,1|1,0)\]", report) for report in (str(plan), text, plan.to_json(), plan.to_dot()))
 
