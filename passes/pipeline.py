@@ -5,6 +5,7 @@ from __future__ import annotations
 from boxing.passes.fusion.fuse_kernels import fuse_kernels
 from boxing.passes.fusion.fuse_updates import fuse_updates
 from boxing.passes.fusion.halos import exchange_only_halos
+from boxing.passes.indexing.fetch_exactly import fetch_exactly
 from boxing.passes.indexing.free_targets import free_targets
 from boxing.passes.indexing.hoist_boxings import hoist_boxings
 from boxing.passes.indexing.push_slices import push_slices
@@ -49,6 +50,7 @@ PLACE = Phase(verify_placed, [
          when=lambda c: c.inferred is None, required=True),
     Pass("hoist_boxings", hoist_boxings, part_of="share_halos"),
     Pass("share_halos", share_halos),
+    Pass("fetch_exactly", fetch_exactly, lambda c: [c.layout_topology]),
 ])
 ROUTE = Phase(verify_routed, [
     Pass("route", expand_boxings, lambda c: [c.layout_topology], required=True),

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from boxing.ir.literal import Literal
+from boxing.ir.moves import Move
 
 
 class Term(NamedTuple):
@@ -42,6 +44,10 @@ class Traits:
 
     def blockwise_axes(self) -> tuple[int, ...] | None:
         """The axes of a reduction that may be done block by block. Such an op has a `keepdims` field."""
+        return None
+
+    def moves(self, *args: Any, **kwargs: Any) -> Sequence[Move] | None:
+        """Given the arguments' specs, where each element of the result comes from, if that is known when compiling."""
         return None
 
     def slice_read(self) -> tuple[tuple[int, int, int], ...] | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from boxing.ir import Array, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
+from boxing.ir.moves import Move
 from boxing.ir.rule import ANY_PENDING, SUMS
 from boxing.ir.spec import is_half
 from boxing.ir.strategies import strategies_from_rule
@@ -37,6 +38,12 @@ class Update(Op):
 
     def slice_written(self) -> Runs | None:
         return None if self.adds or self.at.dims else self.runs
+
+    def moves(self, target: Spec, updates: Spec, *indices: Spec) -> Sequence[Move] | None:
+        return None if self.at.dims else self._moves_to([run.indices() for run in self.runs], target)
+
+    def _moves_to(self, places: Sequence[Array], target: Spec) -> Sequence[Move]:
+        return [Move.broadcasting(0, target.shape, target.shape), Move.writing(1, places, self.adds)]
 
     def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
         dims = range(target.ndim)
@@ -131,6 +138,14 @@ class Put(Update):
     """An `Update` by constant lists of indices, the first of which is `rows`, in ascending order."""
 
     rows: Literal = field(repr=False)
+
+    def moves(self, target: Spec, updates: Spec, *indices: Spec) -> Sequence[Move] | None:
+        rows = self.rows.array.astype(np.intp)
+        if len(self.at.dims) > 1 or (self.adds and (rows[1:] == rows[:-1]).any()):
+            return None
+        return self._moves_to(
+            [rows if dim in self.at.dims else run.indices() for dim, run in enumerate(self.runs)], target
+        )
 
     def strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None

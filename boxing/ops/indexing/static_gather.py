@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from boxing.ir import Array, Example, Literal, Shard, Spec, Strategy
+from boxing.ir.moves import Move
 from boxing.layouts import Layout, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.layouts.layout import canonical
 from boxing.ops.composite import Composite
 from boxing.ops.indexing.gather import Take, read_rows
-from boxing.ops.local import Local, per_shard
+from boxing.ops.local import Local
 from boxing.recording import Tensor
 
 MAX_SHARDS = 32
@@ -34,6 +35,9 @@ class Pick(Take, Composite):
     @property
     def dim(self) -> int:
         return self.at.dims[0]
+
+    def moves(self, table: Spec, *indices: Spec) -> Sequence[Move] | None:
+        return _picking(table, self.dim, self.index.array)
 
     def strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
@@ -83,7 +87,7 @@ class Pick(Take, Composite):
                     for moved in (0, distance)
                 )
                 rows = spec.with_length(self.dim, len(contents[-1].array))
-                parcels.append(per_shard(_parcel, [table], rows, before, dim=self.dim, rows=contents[-1]).to(after))
+                parcels.append(Parcel.record([table], rows, before, self.dim, contents[-1]).to(after))
         return PickFromParcels.record([table, *parcels], self.infer(spec), layout, self, tuple(contents))
 
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
@@ -98,15 +102,33 @@ class Pick(Take, Composite):
         yield Example(lambda x: (x[[3, 0, 4, 1, 2]], x[::-1][[4, 4, 0, 1]], x[[]]), [(5,)])
 
 
-def _parcel(shard: Shard, table: Array, out: Array, dim: int, rows: Literal) -> None:
+def _picking(table: Spec, dim: int, rows: Array) -> Sequence[Move] | None:
+    indices = (rows.astype(np.intp) if at == dim else np.arange(length) for at, length in enumerate(table.shape))
+    return [Move.reading(0, indices)] if rows.ndim == 1 else None
+
+
+@dataclass(frozen=True)
+class Parcel(Local):
     """These rows of the table, each on the shard that has it."""
-    read_rows(table, rows.array[slice(*shard.results[0][dim])] - shard.args[0][dim][0], dim, out)
+
+    dim: int
+    rows: Literal = field(repr=False)
+
+    def moves(self, table: Spec) -> Sequence[Move] | None:
+        return _picking(table, self.dim, self.rows.array)
+
+    def kernel(self, shard: Shard, table: Array, out: Array) -> None:
+        rows = self.rows.array[slice(*shard.results[0][self.dim])]
+        read_rows(table, rows - shard.args[0][self.dim][0], self.dim, out)
 
 
 @dataclass(frozen=True)
 class PickFromParcels(Local):
     pick: Pick
     contents: tuple[Literal, ...] = field(repr=False)
+
+    def moves(self, table: Spec, *parcels: Spec) -> Sequence[Move] | None:
+        return self.pick.moves(table)
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
         dim, (table, *parcels), (out,) = self.pick.dim, args, outs

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from boxing.ir import Array, Example, Label, Literal, Op, Rule, Shard, Spec
+from boxing.ir.moves import Move, whole_block
 from boxing.ir.rule import Ragged
 from boxing.ir.spec import as_dtype, within_limits
 from boxing.ops.arguments import as_integers, common_shape, normalize_axis, stored_as
@@ -36,6 +37,12 @@ class Concatenate(Op):
         dims, ends = range(args[0].ndim), self._ends(args)
         windows = [Run(start, stop - start).label(self.dim, ends[-1]) for start, stop in pairwise(ends)]
         return Rule.rearranging([replaced(dims, self.dim, window) for window in windows], dims)
+
+    def moves(self, *args: Spec) -> Sequence[Move]:
+        return [
+            Move.writing(at, replaced(whole_block(arg.shape), self.dim, np.arange(*span)))
+            for at, (arg, span) in enumerate(zip(args, pairwise(self._ends(args))))
+        ]
 
     def kernel(self, shard: Shard, *args: Array, out: Array) -> None:
         np.concatenate(args, self.dim, out=out)

@@ -12,6 +12,7 @@ import numpy as np
 
 from boxing.errors import ShapeError, UnsupportedError
 from boxing.ir import Aliasing, Array, Example, Label, Op, Rule, Scaled, Shape, Shard, Spec, Strategy
+from boxing.ir.moves import Move
 from boxing.layouts import Box, DimSplit, Layout, box_shape
 from boxing.layouts.boxes import Span
 from boxing.layouts.layout import canonical
@@ -30,6 +31,12 @@ class Reshape(Op):
 
     def infer(self, arg: Spec) -> Spec:
         return Spec(self.shape, arg.dtype)
+
+    def moves(self, arg: Spec) -> Sequence[Move] | None:
+        if [n for n in arg.shape if n != 1] != [n for n in self.shape if n != 1]:
+            return None
+        dims = (dim for dim, length in enumerate(self.shape) if length != 1)
+        return [Move.matching(0, arg.shape, [None if length == 1 else next(dims) for length in arg.shape], self.shape)]
 
     def rule(self, arg: Spec) -> Rule:
         before: list[Label] = [None] * arg.ndim

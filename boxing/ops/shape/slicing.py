@@ -11,6 +11,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, LimitError, ShapeError
 from boxing.ir import Aliasing, Array, Example, Label, Linear, Literal, Op, Rule, Shape, Shard, Spec, Window
+from boxing.ir.moves import Indices, Move
 from boxing.ir.rule import ANY_PENDING
 from boxing.layouts import Box
 from boxing.layouts.boxes import Span
@@ -42,6 +43,9 @@ class Run(NamedTuple):
     @property
     def last(self) -> int:
         return self.start + (self.length - 1) * self.step
+
+    def indices(self) -> Indices:
+        return self.start + self.step * np.arange(self.length)
 
     def then(self, inner: Run) -> Run:
         """The indices that slicing by this run, and then by `inner`, keeps."""
@@ -108,6 +112,9 @@ class Slice(Op):
     def slice_read(self) -> Runs:
         return self.runs
 
+    def moves(self, arg: Spec) -> Sequence[Move]:
+        return [Move.reading(0, map(Run.indices, self.runs))]
+
     def infer(self, arg: Spec) -> Spec:
         return Spec(tuple(run.length for run in self.runs), arg.dtype)
 
@@ -145,6 +152,9 @@ class Pad(Op):
 
     def infer(self, arg: Spec) -> Spec:
         return Spec(self.shape, arg.dtype)
+
+    def moves(self, arg: Spec) -> Sequence[Move]:
+        return [Move.broadcasting(self.fill, (), self.shape), Move.writing(0, [run.indices() for run in self.runs])]
 
     def rule(self, arg: Spec) -> Rule:
         # Every rank writes the fill, so a reduction may pass only if reducing copies of it gives it back.

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, ShapeError
 from boxing.ir import Aliasing, Array, Example, Op, Rule, Shape, Shard, Spec
+from boxing.ir.moves import Move
 from boxing.ir.rule import broadcast_labels
 from boxing.ir.spec import as_shape
 from boxing.layouts.strided import Strided
@@ -50,6 +51,9 @@ class Transpose(Op):
 
     def rule(self, arg: Spec) -> Rule:
         return Rule.rearranging([range(arg.ndim)], self.order)
+
+    def moves(self, arg: Spec) -> Sequence[Move]:
+        return [Move.matching(0, arg.shape, map(self.order.index, range(arg.ndim)), self.infer(arg).shape)]
 
     def kernel(self, shard: Shard, arg: Array, out: Array) -> None:
         out[...] = arg.transpose(self.order)
@@ -110,6 +114,9 @@ class BroadcastTo(Op):
 
     def rule(self, arg: Spec) -> Rule:
         return Rule.rearranging([broadcast_labels(arg.shape, self.shape)], range(len(self.shape)))
+
+    def moves(self, arg: Spec) -> Sequence[Move]:
+        return [Move.broadcasting(0, arg.shape, self.shape)]
 
     def kernel(self, shard: Shard, arg: Array, out: Array) -> None:
         out[...] = arg

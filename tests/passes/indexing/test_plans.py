@@ -40,6 +40,13 @@ def test_boundary_elements_and_parts_of_rows_send_nothing():
         assert traffic(lambda p: put(p, (0, 0), (p[0, 1] + p[1][0]) / 2), [(25, 19)], layout) == (0, 0)
 
 
+def test_a_computed_row_stays_with_its_owner_though_it_is_then_read_in_parts():
+    def rolled(p):
+        return np.roll(put(p, 0, p[1] * 2 + p[2]), 2, 1)
+
+    assert traffic(rolled, [(25, 19)], LINE.layout(S(0)), disable=["fetch_exactly"]) == (0, 0)
+
+
 def test_a_row_that_leaves_the_graph_is_still_on_every_rank():
     g = bx.Graph()
     p = g.input("p", (9, 4), "float64", LINE.layout(S(0)))
