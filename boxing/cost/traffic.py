@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import product
@@ -156,6 +157,17 @@ def volume(hop: Hop) -> Volume:
     busiest = int(counts.max())
     total = int(counts.sum()) if busiest * len(counts) < 2**62 else sum(counts.tolist())
     return Volume(total * itemsize, busiest * itemsize)
+
+
+def busiest_bytes(hops: Iterable[Hop]) -> int:
+    """The most that one rank receives in all these hops."""
+    counts = Counter(hops)
+    if len(counts) <= 1:
+        return sum(volume(hop).busiest * times for hop, times in counts.items())
+    by_rank = np.zeros(max(int(hop.target.mesh.rank_array.max()) for hop in counts) + 1)
+    for hop, times in counts.items():
+        by_rank[hop.target.mesh.rank_array] += received(hop) * float(times * hop.spec.dtype.itemsize)
+    return int(by_rank.max())
 
 
 def shifts_a_little(hop: Hop) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxing.cost.topology import Topology
-from boxing.cost.traffic import shifts_a_little, volume
+from boxing.cost.traffic import busiest_bytes, shifts_a_little, volume
 from boxing.layouts import Mesh
 from boxing.layouts.volumes import largest_shard
 from boxing.schedule.collective import Hop, Pattern
@@ -78,14 +78,17 @@ def kept_bytes(hop: Hop) -> int:
 def transfer_time(pattern: Pattern, hops: Sequence[Hop], topology: Topology) -> TransferTime:
     """Of one collective that carries all of `hops`."""
     timed = topology.timings and not crosses_hosts(pattern, topology)
-    if timed and (measured := _measured_seconds(pattern.kind, sum(volume(hop).busiest for hop in hops), topology)):
+    total = sum(volume(hop).busiest for hop in hops)
+    if timed and (measured := _measured_seconds(pattern.kind, total, topology)):
         latency = min(measured, topology.latency)
         return TransferTime(latency, 0.0, measured - latency)
     network = local = 0.0
+    # Each of an exchange's hops may have another busiest rank.
+    share = busiest_bytes(hops) / total if pattern.kind == "exchange" and total else 1.0
     for hop in hops:
         far, near = bytes_by_level(pattern, hop, topology)
-        network += far / topology.network_bandwidth
-        local += near / topology.bandwidth + kept_bytes(hop) / topology.copy_bandwidth
+        network += share * far / topology.network_bandwidth
+        local += share * near / topology.bandwidth + kept_bytes(hop) / topology.copy_bandwidth
     return TransferTime(latency_of(pattern, topology), network, local)
 
 

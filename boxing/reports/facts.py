@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from boxing.cost.model import Topology, bytes_received, communication_seconds, hops_of, node_seconds
 from boxing.cost.timeline import Timeline, predict
-from boxing.cost.traffic import received, volume
+from boxing.cost.traffic import busiest_bytes, volume
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Cause, Check, Sink
 from boxing.layouts import Layout, Mesh
@@ -123,17 +123,6 @@ class Totals(NamedTuple):
     """Predicted for the collectives, one after another."""
 
 
-def busiest_bytes(hops: Iterable[Hop]) -> int:
-    """The most that one rank receives in all these hops."""
-    counts = Counter(hops)
-    if len(counts) <= 1:
-        return sum(volume(hop).busiest * times for hop, times in counts.items())
-    by_rank = np.zeros(max(int(hop.target.mesh.rank_array.max()) for hop in counts) + 1)
-    for hop, times in counts.items():
-        by_rank[hop.target.mesh.rank_array] += received(hop) * float(times * hop.spec.dtype.itemsize)
-    return int(by_rank.max())
-
-
 def _collectives(program: Program) -> Program:
     return tuple(node for node in program if isinstance(node.op, Collective))
 
@@ -193,7 +182,9 @@ class Facts:
         """The slivers that travel in place of whole shards, each with the tensor that it is cut from."""
         whole = {result for node in self.whole_program for result in node.results}
         sent = (pair for node in _collectives(self.program) for pair in zip(node.results, node.args))
-        return {result: arg for result, arg in sent if result not in whole}
+        halos = {result: arg for result, arg in sent if result not in whole}
+        slices = (node for node in self.program if node.op.slice_read() is not None and node.args[0] in halos)
+        return halos | {node.results[0]: halos[node.args[0]] for node in slices}
 
     @cached_property
     def names(self) -> dict[Value, str]:

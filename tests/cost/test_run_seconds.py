@@ -88,3 +88,11 @@ def test_a_replicated_tensor_crosses_the_network_once_in_the_steps_that_run(shar
     sent = [[s.source for s in steps[rank].steps if isinstance(s, Send)] for rank in range(3)]
     sizes = [sum(ref.view.size * ref.dtype.itemsize for ref in refs) for refs in sent]
     assert sizes == [part.nbytes for part in np.array_split(a, 3)]
+
+
+def test_halos_that_go_opposite_ways_travel_at_the_same_time():
+    g = bx.Graph()
+    u = g.variable("u", (256, 2**15), "float32", bx.Mesh(x=2).layout(bx.S(0)))
+    g.assign(u, u.at[1:-1].set(u[:-2] + u[2:]))
+    (exchange,) = bx.compile(g).facts.transfers
+    assert exchange.seconds == pytest.approx(bx.Topology().latency + 4 * 2**15 / bx.Topology().bandwidth)
