@@ -86,7 +86,6 @@ def test_the_busiest_pair_of_ranks_is_drawn_in_full_colour(show):
 
 def test_a_halo_exchange_shows_whole_shards_before_and_after(show):
     page = show(bx.compile(stencil(2**15)))
-    page.locator("#details tr.pick").first.click()
     assert page.locator("#details figcaption").all_inner_texts() == ["before (S0)", "after (S0[129,129])"]
 
 
