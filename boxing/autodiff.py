@@ -107,11 +107,6 @@ class _Backward:
         seeds = tuple(map(self.grads.get, node.results))
         if all(seed is None for seed in seeds):
             return
-        if any(arg.dtype.kind == "c" and arg in self.active for arg in node.args):
-            raise UnsupportedError(
-                f"bx.grad can't go through the complex argument of {node.op.name}. Use real and imaginary parts.",
-                node.source,
-            )
         results, args = self._tensors(node.results), self._tensors(node.args)
         try:
             pulled = node.op.gradient(*((seeds, results) if len(results) > 1 else seeds + results), *args)

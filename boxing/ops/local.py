@@ -91,3 +91,17 @@ def per_shard(
     The parameters must be hashable. The kernel should stand at the top of its module, where a digest can name it.
     """
     return PerShard.record(operands, spec, layout, kernel, tuple(parameters.items()))
+
+
+@dataclass(frozen=True)
+class InPlace(PerShard):
+    """A local step whose result may take the memory of its first argument."""
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return (0,)
+
+
+def in_place(kernel: Callable[..., None], operands: Sequence[Operand], layout: Layout, **parameters: Any) -> Tensor:
+    """As `per_shard`, for a result like the first operand."""
+    first = operands[0][0] if isinstance(operands[0], tuple) else operands[0]
+    return InPlace.record(operands, Spec(first.shape, first.dtype), layout, kernel, tuple(parameters.items()))

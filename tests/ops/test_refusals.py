@@ -16,7 +16,12 @@ def add_in_place(x, other):
 @pytest.mark.parametrize(
     ("function", "builtin", "words"),
     [
-        (lambda x: np.fft.fft(x), TypeError, "fft.*no lazy form"),
+        (lambda x: np.i0(x), TypeError, "i0.*no lazy form"),
+        (lambda x: np.fft.fft(x, 0), ValueError, "0 points"),
+        (lambda x: np.fft.fft(x, norm="unit"), ValueError, "ortho"),
+        (lambda x: np.fft.fftn(x, (2, 3), (0,)), ValueError, "one for each"),
+        (lambda x: np.fft.fft2(x[0]), IndexError, "axis -2"),
+        (lambda x: np.fft.rfft(x * 1j), TypeError, "real transform"),
         (lambda x: np.subtract.accumulate(x), TypeError, "no lazy form"),
         (lambda x: bool(x > 0), ValueError, "np.where"),
         (lambda x: np.asarray(x), TypeError, "lazy"),
@@ -74,7 +79,7 @@ def add_in_place(x, other):
         (lambda x: x @ csr_array(np.eye(3)), TypeError, "csr_input"),
         (lambda x: bx.grad(np.sum, [x]), TypeError, "loss itself"),
         (lambda x: bx.grad(x.sum(), [x.astype(int)]), TypeError, "int64"),
-        (lambda x: bx.grad(abs(x * 1j).sum(), [x]), TypeError, "complex"),
+        (lambda x: bx.grad(np.linalg.svdvals(x * 1j).sum(), [x]), TypeError, "real matrices"),
         (lambda x: bx.grad(np.maximum.accumulate(x).sum(), [x]), TypeError, "cummax has no gradient"),
     ],
 )

@@ -2,6 +2,9 @@
 
 Each entry has one function for each operand. It takes the result's gradient, the result and the
 operands, and gives that operand's gradient, before broadcasting is undone. None stands for zero.
+
+The gradient g of a complex z stands for the change Re(g * dz) in the loss. Nothing is conjugated,
+so a holomorphic function has the same entry as a real one.
 """
 
 from __future__ import annotations
@@ -45,10 +48,15 @@ def _by_exponent(g: Any, y: Any, base: Any, exponent: Any) -> Any:
     return g * y * np.log(base.astype(y.dtype) + (base == 0))
 
 
-_FLAT = (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing)
+def _is_complex(x: Any) -> bool:
+    return bool(x.dtype.kind == "c")
+
+
+_FLAT = (np.floor, np.ceil, np.trunc, np.rint, np.spacing)
 
 DERIVATIVES: dict[np.ufunc, tuple[Derivative, ...]] = {
     **dict.fromkeys(_FLAT, (None,)),
+    np.sign: (lambda g, y, x: (g * y).imag * 1j / x if _is_complex(x) else None,),
     np.floor_divide: (None, None),
     np.add: (lambda g, y, a, b: g, lambda g, y, a, b: g),
     np.subtract: (lambda g, y, a, b: g, lambda g, y, a, b: -g),
@@ -72,8 +80,8 @@ DERIVATIVES: dict[np.ufunc, tuple[Derivative, ...]] = {
     np.ldexp: (lambda g, y, a, b: np.ldexp(g, b), None),
     np.negative: (lambda g, y, x: -g,),
     np.positive: (lambda g, y, x: g,),
-    np.conjugate: (lambda g, y, x: g,),
-    np.absolute: (lambda g, y, x: g * np.sign(x),),
+    np.conjugate: (lambda g, y, x: g.conj() if _is_complex(x) else g,),
+    np.absolute: (lambda g, y, x: g * np.sign(x.conj() if _is_complex(x) else x),),
     np.fabs: (lambda g, y, x: g * np.sign(x),),
     np.square: (lambda g, y, x: g * 2 * x,),
     np.sqrt: (lambda g, y, x: g * 0.5 / y,),
@@ -95,8 +103,8 @@ DERIVATIVES: dict[np.ufunc, tuple[Derivative, ...]] = {
     np.sinh: (lambda g, y, x: g * np.cosh(x),),
     np.cosh: (lambda g, y, x: g * np.sinh(x),),
     np.tanh: (lambda g, y, x: g * (1 - y**2),),
-    np.arcsinh: (lambda g, y, x: g / np.hypot(x, 1),),
-    np.arccosh: (lambda g, y, x: g / np.sqrt(x**2 - 1),),
+    np.arcsinh: (lambda g, y, x: g / (np.cosh(y) if _is_complex(x) else np.hypot(x, 1)),),
+    np.arccosh: (lambda g, y, x: g / (np.sinh(y) if _is_complex(x) else np.sqrt(x**2 - 1)),),
     np.arctanh: (lambda g, y, x: g / (1 - x**2),),
     **dict.fromkeys((np.deg2rad, np.radians), (lambda g, y, x: g * _DEGREE,)),
     **dict.fromkeys((np.rad2deg, np.degrees), (lambda g, y, x: g / _DEGREE,)),

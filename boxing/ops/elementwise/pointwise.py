@@ -175,7 +175,15 @@ class Pointwise(Op):
             part[...] = self.function(*given, **dict(self.options))
 
     def gradient(self, grad: Any, result: Any, *args: Any) -> Sequence[Any]:
-        return [grad * np.isfinite(args[0]) if self.function is np.nan_to_num else None]
+        if self.function is _joined:
+            return [part for part, scalar in zip([grad.real, -grad.imag], self.scalars) if scalar is None]
+        if self.function is np.nan_to_num:
+            return [grad * np.isfinite(args[0])]
+        if args[0].dtype.kind == "c" and self.function in (np.real, np.imag):
+            return [grad if self.function is np.real else grad * -1j]
+        if args[0].dtype.kind == "c" and self.function is np.angle:
+            return [(np.degrees(grad) if dict(self.options)["deg"] else grad) * -1j / args[0]]
+        return [None]
 
     @classmethod
     def examples(cls) -> Iterable[Example]:

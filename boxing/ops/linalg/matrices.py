@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from boxing.ir import DType, Spec
+from boxing.ir import DType
 from boxing.ir.spec import is_half
 from boxing.layouts import DimSplit, Layout
-from boxing.ops.local import Operand, PerShard
 from boxing.ops.reductions.reduce import mean_dtype
 from boxing.recording import Tensor, tape_of
 
@@ -97,20 +95,6 @@ def split_only_along(layout: Layout, dim: int, ndim: int) -> Layout:
         return layout
     own = layout.split_of(dim) or DimSplit(dim, ())
     return Layout(layout.mesh, [*layout.whole_along(dim, other.dim).splits, DimSplit(dim, own.axes + other.axes)])
-
-
-@dataclass(frozen=True)
-class InPlace(PerShard):
-    """A local step whose result may take the memory of its first argument."""
-
-    def overwritable(self, count: int) -> Sequence[int]:
-        return (0,)
-
-
-def in_place(kernel: Callable[..., None], operands: Sequence[Operand], layout: Layout, **parameters: Any) -> Tensor:
-    """As `per_shard`, for a result like the first operand."""
-    first = operands[0][0] if isinstance(operands[0], tuple) else operands[0]
-    return InPlace.record(operands, Spec(first.shape, first.dtype), layout, kernel, tuple(parameters.items()))
 
 
 def well_conditioned(a: Any) -> Any:

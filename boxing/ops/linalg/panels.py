@@ -13,8 +13,8 @@ import numpy as np
 from boxing.ir import Array, Shape, Shard, Spec
 from boxing.layouts import Layout
 from boxing.layouts.boxes import Pieces, Span, divide
-from boxing.ops.linalg.matrices import adjoint, in_place
-from boxing.ops.local import per_shard
+from boxing.ops.linalg.matrices import adjoint
+from boxing.ops.local import in_place, per_shard
 from boxing.recording import Tensor
 
 Triangle = Literal["lower", "upper"]

@@ -18,13 +18,12 @@ from boxing.ops.linalg.matrices import (
     QRResult,
     as_matrices,
     double_dtype,
-    in_place,
     refuse_complex_gradient,
     split_only_along,
     well_conditioned,
 )
 from boxing.ops.linalg.solving import solve_triangular
-from boxing.ops.local import per_shard
+from boxing.ops.local import in_place, per_shard
 from boxing.recording import Tensor, apply, apply_all, implements
 
 _STACK_ASPECT = 16

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import boxing as bx
-from tests.ops.linalg.support import LINE, ROWS, assert_matches_numpy, normal, plan_of, run
+from tests.ops.support import LINE, ROWS, assert_matches_numpy, normal, plan_of, run
 
 la = np.linalg
 

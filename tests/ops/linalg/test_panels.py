@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import boxing as bx
-from tests.ops.linalg.support import BLOCKS, COLUMNS, LINE, ROWS, assert_matches_numpy, normal, plan_of, run
+from tests.ops.support import BLOCKS, COLUMNS, LINE, ROWS, assert_matches_numpy, normal, plan_of, run
 from tests.shared_job import on_ranks
 
 la = np.linalg
