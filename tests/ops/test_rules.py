@@ -35,8 +35,9 @@ def test_every_op_is_run_by_some_example():
     for example in EXAMPLES.values():
         arrays = list(map(np.zeros, example.shapes, next(checker.trials(example))))
         layouts = [mesh.layout(bx.S(0) if array.ndim else bx.B) for array in arrays]
-        plan = bx.compile(checker.record(example.function, arrays, layouts), optimize=False)
-        unseen -= {type(node.op) for node in plan._compilation.compiled.program}
+        graph = checker.record(example.function, arrays, layouts)
+        steps = bx.compile(graph, optimize=False)._compilation.compiled.program
+        unseen -= {type(node.op) for node in (*graph.program, *steps)}
     assert not unseen, "give each of these an examples() method"
 
 

@@ -68,6 +68,7 @@ def _register(one: object, two: object, many: object, inverse: bool, real: bool)
     def along_many(a: Tensor, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
         if not (s is None or np.iterable(s)):
             raise DTypeError(f"s is {s!r}. Give a sequence, with a length for each axis.")
+        s = None if s is None else list(s)
         axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else as_integers(axes, "an axis")
         held = [a.shape[normalize_axis(axis, a.ndim)] for axis in axes]
         if s is not None and len(s) != len(axes):

@@ -40,7 +40,7 @@ def transform_into(transform: Transform, x: Array, out: Array) -> None:
     for chunk in _chunks(out, transform.axes):
         source, target = x[chunk], out[chunk]
         if real_length and inverse:
-            scratch = np.empty(source.shape, source.dtype) if others else None
+            scratch: Any = np.empty(source.shape, source.dtype) if others else None
             for axis in others:
                 source = complex_pass(source, None, axis, norm, scratch)
             np.fft.irfft(source, real_length, last, norm, target)

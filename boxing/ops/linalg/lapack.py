@@ -106,10 +106,10 @@ def _slogdet_gradient(grads: Any, results: Any, a: Any) -> Any:
 
 _GRADIENTS: dict[object, Callable[..., Any]] = {
     np.linalg.inv: lambda grad, result, a: -result.mT @ grad @ result.mT,
-    np.linalg.det: lambda grad, result, a: (grad * result)[..., None, None] * inv(a).mT,
+    np.linalg.det: lambda grad, result, a: (grad * result)[..., None, None] * np.linalg.inv(a).mT,
     np.linalg.slogdet: _slogdet_gradient,
     np.linalg.eigh: _eigh_gradient,
-    np.linalg.eigvalsh: lambda grad, result, a, triangle: _eigh_gradient((grad, None), eigh(a, triangle), a, triangle),
+    np.linalg.eigvalsh: lambda grad, result, a, half: _eigh_gradient((grad, None), np.linalg.eigh(a, half), a, half),
 }
 
 

@@ -89,7 +89,8 @@ class Qr(Composite):
     @classmethod
     def examples(cls) -> Iterable[Example]:
         def factors(a: Any) -> Any:
-            (q, r), alone = np.linalg.qr(well_conditioned(a)), np.linalg.qr(well_conditioned(a), "r")
+            q, r = np.linalg.qr(well_conditioned(a))
+            alone: Any = np.linalg.qr(well_conditioned(a), "r")
             signs = np.sign(np.linalg.diagonal(r))
             return q * signs[..., None, :], r * signs[..., None], alone.mT @ alone
 

@@ -78,7 +78,8 @@ class Solve(Composite):
         panels = panels_of(len(a), layout, self.panel)
         if not self.triangle:
             by_columns = Layout(layout.mesh, [DimSplit(1, layout.splits[0].axes)])
-            system = blocked_elimination(np.concatenate([a, b], 1).to(by_columns), by_columns, panels)
+            joined: Any = np.concatenate([a, b], 1)
+            system = blocked_elimination(joined.to(by_columns), by_columns, panels)
             a, b = system[:, : len(a)], system[:, len(a) :]
             by_rows = _as_rows(a.layout).fit(b.shape)
         solve_block = partial(apply, Solve(triangle, source=self.source))
