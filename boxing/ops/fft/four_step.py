@@ -72,7 +72,7 @@ def _four_steps(
 
 
 def _twiddle(shard: Shard, x: Array, out: Array, dim: int, length: int, inverse: bool) -> None:
-    """Multiply by w ** (row * column). Each block of rows scales one table, as an exponential costs more than the FFT."""
+    """Multiply by w ** (row * column). Each block of rows scales one table, as exponentials cost more than the FFT."""
     source, target = (np.moveaxis(each, (dim, dim + 1), (-2, -1)) for each in (x, out))
     angles = np.arange(*shard.results[0][dim + 1]) * ((2j if inverse else -2j) * np.pi / length)
     rows = target.shape[-2]

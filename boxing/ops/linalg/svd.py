@@ -171,7 +171,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     kept, along = s > cutoff * _largest(s), adjoint(u) @ b
     x = adjoint(vh) @ (_reciprocals(s, kept)[:, None] * along)
     misses = b - u @ (kept[:, None] * along) if rows > columns else b[:0, :0]
-    residuals = np.linalg.vecdot(misses, misses, axis=0).astype(real_dtype(dtype))
+    residuals = (misses.conj() * misses).real.sum(0).astype(real_dtype(dtype))
     return (x[:, 0] if is_vector else x).astype(dtype), residuals, kept.sum(dtype=np.int32), s.astype(real_dtype(dtype))
 
 
