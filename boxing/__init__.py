@@ -18,7 +18,7 @@ from boxing.graph import Graph
 from boxing.layouts import B, Broadcast, Layout, Mesh, P, Partial, S, Split
 from boxing.ops.indexing.getitem import dynamic_slice
 from boxing.ops.local_map import local_map
-from boxing.ops.reductions.sorting import top_k
+from boxing.ops.sorting.top_k import top_k
 from boxing.plan import Plan
 from boxing.recording import Tensor
 from boxing.recording.collectives import all_gather, all_reduce, all_to_all, reduce_scatter

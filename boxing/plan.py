@@ -19,7 +19,7 @@ from boxing.reports import data, explanation, graphs, page, stages
 from boxing.reports.facts import Facts
 from boxing.reports.summary import summary
 from boxing.runtime.execution.request import LoadRequest
-from boxing.schedule.collective import Collective
+from boxing.schedule.collective import Collective, as_collective, communicates
 from boxing.schedule.compiled import Compiled
 from boxing.wording import Text, counted, printable, size
 
@@ -32,6 +32,7 @@ class PlannedCollective:
     """One communication step. If it runs in every row of a mesh, it has a group for each."""
 
     def __init__(self, node: Node) -> None:
+        node = as_collective(node)
         assert isinstance(node.op, Collective)
         self._node, self._op = node, node.op
 
@@ -87,7 +88,7 @@ class Plan:
     def collectives(self) -> list[PlannedCollective]:
         """The communication steps, in the order in which they start."""
         program = self._compilation.compiled.program
-        return [PlannedCollective(node) for node in program if isinstance(node.op, Collective)]
+        return [PlannedCollective(node) for node in program if communicates(node)]
 
     @cached_property
     def bytes_received(self) -> int:

@@ -28,7 +28,7 @@ from boxing.passes.sharding.propagate import Choices
 from boxing.passes.sharding.route_search import LATENCY_SHARE
 from boxing.passes.simplify.dead_code import remove_dead_code
 from boxing.passes.verify import verify_scheduled
-from boxing.schedule.collective import Collective
+from boxing.schedule.collective import communicates
 from boxing.schedule.compiled import Compiled
 
 
@@ -122,7 +122,7 @@ def _is_no_worse(routed: Program, baseline: Program, topology: Topology) -> bool
 
 
 def _calls(program: Program) -> int:
-    return sum(isinstance(node.op, Collective) for node in program)
+    return sum(map(communicates, program))
 
 
 def _schedule(routed: Program, context: Context, stages: Stages) -> Compiled:

@@ -11,31 +11,33 @@ from boxing.ir import Node, Program, Spec, Value
 from boxing.ir.structure import Constant, Input
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
-from boxing.schedule.collective import Collective, Hop
+from boxing.schedule.collective import Collective, Hop, as_collective, communicates
 
 __all__ = ["Topology", "crosses_hosts", "kept_bytes", "link_of"]
 
 
 def hops_of(node: Node) -> list[Hop]:
+    node = as_collective(node)
     return [Hop(arg.spec, arg.layout, result.layout) for arg, result in zip(node.args, node.results)]
 
 
 def bytes_received(program: Iterable[Node]) -> int:
-    return sum(volume(hop).total for node in program if isinstance(node.op, Collective) for hop in hops_of(node))
+    return sum(volume(hop).total for node in program if communicates(node) for hop in hops_of(node))
 
 
 def collective_time(node: Node, topology: Topology) -> TransferTime:
+    node = as_collective(node)
     assert isinstance(node.op, Collective)
     return transfer_time(node.op.pattern, hops_of(node), topology)
 
 
 def communication_seconds(program: Program, topology: Topology) -> float:
-    return sum(collective_time(node, topology).seconds for node in program if isinstance(node.op, Collective))
+    return sum(collective_time(node, topology).seconds for node in program if communicates(node))
 
 
 def node_seconds(node: Node, topology: Topology) -> float:
     """The predicted time of one step of a placed program, on its slowest rank."""
-    if isinstance(node.op, Collective):
+    if communicates(node):
         return collective_time(node, topology).seconds
     if is_free(node):
         return 0.0

@@ -24,7 +24,7 @@ from boxing.runtime.execution.workspace import NESTED, workspace_of
 from boxing.runtime.job import blas, world
 from boxing.runtime.job.team import ALONE, Team, team_of
 from boxing.runtime.transports import real, simulator
-from boxing.schedule.collective import Collective
+from boxing.schedule.collective import communicates
 from boxing.schedule.steps import VARIABLE, Space
 
 TRANSPORTS = ("auto", "shared", "mpi", "simulate")
@@ -113,7 +113,7 @@ def load_function(
             transport=prepared.transport,
             name=name,
             timeout=seconds,
-            communicates=team.size > 1 and any(isinstance(node.op, Collective) for node in program),
+            communicates=team.size > 1 and any(map(communicates, program)),
             arena_bytes=prepared.arena_bytes,
             release=blas.limit_threads(team.cores) if uses_blas and not simulated else nothing,
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from boxing.ir import Array, Op, Rule, Shard, Spec, Strategy
+from boxing.ir.exchange import Cargo, Exchange, Group
 from boxing.layouts import Layout
 from boxing.recording import Tensor, apply_all
 
@@ -105,3 +106,17 @@ def in_place(kernel: Callable[..., None], operands: Sequence[Operand], layout: L
     """As `per_shard`, for a result like the first operand."""
     first = operands[0][0] if isinstance(operands[0], tuple) else operands[0]
     return InPlace.record(operands, Spec(first.shape, first.dtype), layout, kernel, tuple(parameters.items()))
+
+
+@dataclass(frozen=True)
+class LocalExchange(Local, Exchange):
+    """A subclass adds `swaps` and its parameters."""
+
+    call: str = field(repr=False)
+    """The op that it is a part of."""
+    group: Group = field(repr=False)
+    cargo: tuple[Cargo, ...] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.call

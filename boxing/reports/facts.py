@@ -21,7 +21,7 @@ from boxing.passes.options import Options
 from boxing.passes.pipeline import KERNELS
 from boxing.passes.retries import Compilation
 from boxing.reports.names import tensor_names
-from boxing.schedule.collective import Collective, Hop
+from boxing.schedule.collective import Collective, Hop, as_collective, communicates
 from boxing.wording import numbers
 
 
@@ -124,12 +124,13 @@ class Totals(NamedTuple):
 
 
 def _collectives(program: Program) -> Program:
-    return tuple(node for node in program if isinstance(node.op, Collective))
+    return tuple(node for node in program if communicates(node))
 
 
 def _identity(node: Node) -> Hashable:
     """What a collective keeps when its exchanges are cut down to halos."""
-    assert isinstance(node.op, Collective)
+    if not isinstance(node.op, Collective):
+        return node.op
     return node.op.pattern, frozenset(node.args), frozenset(node.op.causes)
 
 
@@ -181,7 +182,7 @@ class Facts:
     def halos(self) -> dict[Value, Value]:
         """The slivers that travel in place of whole shards, each with the tensor that it is cut from."""
         whole = {result for node in self.whole_program for result in node.results}
-        sent = (pair for node in _collectives(self.program) for pair in zip(node.results, node.args))
+        sent = (pair for n in self.program if isinstance(n.op, Collective) for pair in zip(n.results, n.args))
         halos = {result: arg for result, arg in sent if result not in whole}
         slices = (node for node in self.program if node.op.slice_read() is not None and node.args[0] in halos)
         return halos | {node.results[0]: halos[node.args[0]] for node in slices}
@@ -209,11 +210,12 @@ class Facts:
         fused = [places[node.results[0]] for node in _collectives(self.compilation.stages.get("fuse", ()))]
         neighbours = {number: before for before, number in pairwise(fused)}
         found = []
-        for number, (node, whole) in enumerate(wholes.items(), 1):
+        for number, (node, original) in enumerate(wholes.items(), 1):
+            whole = as_collective(original)
             assert isinstance(whole.op, Collective)
-            arriving = set(node.results)
+            arriving = set(node.results if whole is original else whole.results)
             members = tuple(
-                Member(self.names[after], before, after, cause, after not in arriving)
+                Member(self.names.get(after, after.label), before, after, cause, after not in arriving)
                 for before, after, cause in zip(whole.args, whole.results, whole.op.causes)
             )
             figures = bytes_received([node]), busiest_bytes(hops_of(node)), node_seconds(node, self.topology)

@@ -10,7 +10,7 @@ from boxing.errors import short_line
 from boxing.ir import Node, Value
 from boxing.ir.structure import Check, Constant, Input, Sink
 from boxing.reports.facts import Facts
-from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.collective import Wait, communicates
 from boxing.schedule.fused import step_name
 from boxing.wording import counted, printable, size
 
@@ -23,7 +23,7 @@ _DOT_STYLES = {
 
 
 def role_of(node: Node) -> str:
-    if isinstance(node.op, Collective):
+    if communicates(node):
         return "collective"
     return "input" if isinstance(node.op, Input | Constant) else "output" if isinstance(node.op, Sink) else "compute"
 

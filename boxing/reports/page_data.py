@@ -41,6 +41,9 @@ def page_data(facts: Facts) -> dict[str, Any]:
     step_at = {node: index for index, node in enumerate(steps)}
     maker = {result: step_at[node] for node in steps for result in node.results}
     maker |= {member.after: step_at[transfer.node] for transfer in facts.transfers for member in transfer.members}
+    for transfer in facts.transfers:
+        for member in transfer.members:
+            maker.setdefault(member.before, step_at[transfer.node])
     tensor_at = {value: index for index, value in enumerate(maker)}
     lines: _Index[str] = _Index()
     maps: _Index[tuple[Layout, Spec, str]] = _Index()
@@ -62,7 +65,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
 
     def tensor(value: Value) -> dict[str, Any]:
         shards = maps[value.layout, value.spec, facts.layout_text(value)]
-        return {"name": printable(facts.names[value]), "map": shards, "step": maker[value]}
+        return {"name": printable(facts.names.get(value, value.label)), "map": shards, "step": maker[value]}
 
     def collective(transfer: Transfer) -> dict[str, Any]:
         members = [
@@ -84,7 +87,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
             "groups": groups_in_words(transfer.op.pattern),
             "bytes": transfer.bytes_received,
             "busiest": transfer.busiest,
-            "idle": idle[step_at[transfer.node]],
+            "idle": idle.get(step_at[transfer.node], span[transfer.node]),
             "unfused": transfer.not_fused,
             "members": sorted(members, key=lambda member: -member["bytes"]),
         }

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from boxing.ir import Op, Spec
+from boxing.ir import Node, Op, Spec, Value
+from boxing.ir.exchange import Exchange
 from boxing.ir.structure import Cause
-from boxing.layouts import Layout, Mesh
+from boxing.layouts import DimSplit, Layout, Mesh
 
 
 class Hop(NamedTuple):
@@ -75,3 +76,22 @@ class Wait(Op):
 
     def infer(self, *args: Spec) -> Sequence[Spec]:
         return ()
+
+
+def communicates(node: Node) -> bool:
+    return isinstance(node.op, Collective | Exchange)
+
+
+def as_collective(node: Node) -> Node:
+    """A collective as it is. For an `Exchange`, the even all-to-all that stands for it in costs and reports."""
+    if not isinstance(op := node.op, Exchange):
+        return node
+    (mesh, axes), size = op.group, op.group.size
+    specs = [Spec((size, size, -(-each.elements // size**2)), each.dtype) for each in op.cargo]
+    sent, received = (
+        tuple(Value(spec, each.label, Layout(mesh, [DimSplit(dim, axes)])) for spec, each in zip(specs, op.cargo))
+        for dim in (0, 1)
+    )
+    cause = Cause((node.source,), f"{op.name} works across a split dim", asked=False)
+    pattern = Pattern("all_to_all", mesh, tuple(sorted(axes)), None, None, 1, None)
+    return Node(Collective(pattern, (cause,) * len(specs)), sent, received, node.source)

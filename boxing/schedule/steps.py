@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from boxing.ir import DType, Node, Op, Shard
+from boxing.ir.exchange import Exchange
 from boxing.layouts.strided import Strided
 
 PRIVATE = "private"
@@ -35,7 +36,7 @@ class Ref(NamedTuple):
 
 
 class Compute(NamedTuple):
-    """One op on one shard, which a backend binds to a kernel."""
+    """One op on one shard, which a backend binds to a kernel. An `Exchange` is bound by the transport."""
 
     op: Op
     shard: Shard
@@ -133,6 +134,10 @@ class Poll(NamedTuple):
 Step = Compute | Copy | Reduce | Signal | Await | Send | Receive | Call | Finish | Poll
 
 
+def is_exchange(step: Step) -> TypeGuard[Compute]:
+    return isinstance(step, Compute) and isinstance(step.op, Exchange)
+
+
 @dataclass
 class RankSteps:
     """One rank's part. Between runs its user writes `inputs` and variables, and reads `outputs`."""
@@ -160,4 +165,4 @@ class Lowered:
     sizes: dict[Space, int]
     """Bytes of each arena of those ranks. A variable's space is just its dense shard."""
     groups: tuple[tuple[int, ...], ...]
-    """The groups of those ranks' `Call`s, sorted, so that all ranks make their communicators in one order."""
+    """The groups of those ranks' `Call`s and exchanges, sorted, so that all make their communicators in one order."""

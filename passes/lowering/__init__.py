@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from boxing.ir.exchange import Exchange
 from boxing.passes.gc_pause import collector_paused
 from boxing.passes.lowering import mpi_collectives
 from boxing.passes.lowering.all_reduce import all_reduce
@@ -46,6 +47,9 @@ def lower(compiled: Compiled, hosts: Iterable[Iterable[int]], ranks: Iterable[in
         for rank in host:
             add_borrowing_steps(rank, lowered.ranks[rank], draft.borrowable(rank), order)
     groups = {step.group for part in lowered.ranks.values() for step in part.steps if isinstance(step, Call)}
+    exchanging = {node.op.group for node in compiled.program if isinstance(node.op, Exchange)}
+    for mesh, axes in exchanging:
+        groups.update(ranks for ranks in mesh.groups(axes) if not lowered.ranks.keys().isdisjoint(ranks))
     lowered.groups = tuple(sorted(groups))
     verify(compiled, lowered)
     return lowered

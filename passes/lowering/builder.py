@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from boxing.ir import Node, Shard, Value
+from boxing.ir.exchange import Exchange
 from boxing.ir.structure import Constant, Input, Output, Sink, Variable
 from boxing.layouts import Box, box_shape
 from boxing.passes.lowering import limits
@@ -90,7 +91,7 @@ class Draft:
             if isinstance(op, Input):
                 if not isinstance(op, Variable):
                     timeline.inputs[op.key] = outs[0]
-            elif not isinstance(op, Collective) and any(0 not in out.view.shape for out in outs):
+            elif isinstance(op, Exchange) or (not isinstance(op, Collective) and any(out.view.size for out in outs)):
                 shard = Shard(rank, tuple([box_of(arg, rank) for arg in node.args]), boxes)
                 step = Compute(op, shard, tuple([refs[arg] for arg in node.args]), outs)
                 if isinstance(op, Constant):

@@ -20,6 +20,7 @@ from itertools import islice, product
 from boxing.cost.model import Topology
 from boxing.errors import LayoutError
 from boxing.ir import Node, Program, Spec, Strategy, Value
+from boxing.ir.exchange import Exchange
 from boxing.ir.op import strategies_of
 from boxing.ir.structure import Boxing, Sink, To
 from boxing.layouts import PICK, Layout
@@ -28,6 +29,7 @@ from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.propagate import Choices, fixed_strategy
 from boxing.passes.sharding.route_search import fan_out, find_route
 from boxing.passes.sharding.split_guards import SplitWeights, WorkAxes, parallel_products, split_weights, work_axes
+from boxing.schedule.collective import as_collective
 
 MAX_ROUNDS = 4
 MAX_SEEDS = 3
@@ -187,7 +189,8 @@ class _Search:
         if not isinstance(node.op, Composite):
             return 0.0
         steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
-        boxings = [(step.args[0], step.results[0]) for step in steps if isinstance(step.op, Boxing)]
+        moves = [as_collective(step) for step in steps if isinstance(step.op, Boxing | Exchange)]
+        boxings = [pair for move in moves for pair in zip(move.args, move.results)]
         return sum(find_route(old.spec, old.layout, new.layout, self.topology).weight for old, new in boxings)
 
     def _upstream_costs(self, node: Node) -> dict[Strategy, float]:

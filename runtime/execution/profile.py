@@ -18,7 +18,7 @@ from boxing.ir import Array, Node, Program
 from boxing.runtime.execution.binding import Bound, Thunk
 from boxing.runtime.execution.bound_plan import BoundPlan, ranks_of
 from boxing.runtime.job.team import Team
-from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.collective import Collective, Wait, communicates
 from boxing.schedule.fused import step_name
 from boxing.schedule.steps import Await, Finish
 from boxing.wording import Text, counted, duration, table
@@ -177,7 +177,7 @@ def _steps(nodes: list[Node], topology: Topology, records: dict[int, _Record]) -
         if node is None:
             yield MeasuredStep("start and end of the run", "", None, 0.0, seconds, waiting)
             continue
-        collectives += isinstance(node.op, Collective)
-        number = collectives if isinstance(node.op, Collective) else None
+        collectives += communicates(node)
+        number = collectives if communicates(node) else None
         predicted = node_seconds(node, topology)
         yield MeasuredStep(step_name(node.op), node.source, number, predicted, seconds, waiting)

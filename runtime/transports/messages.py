@@ -11,13 +11,15 @@ from typing import Any
 
 from boxing.errors import LimitError
 from boxing.ir import Node
+from boxing.ir.exchange import Exchange
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
 from boxing.runtime.execution.bound_plan import RunCounter
 from boxing.runtime.execution.memory import Memory, as_bytes
 from boxing.runtime.execution.packets import live_bytes
+from boxing.runtime.execution.swaps import bind_swaps
 from boxing.runtime.job.team import FIRST_PLAN_TAG, GROUP_TAG, MpiTeam
 from boxing.runtime.job.world import Comm, mpi
-from boxing.schedule.steps import Call, Finish, Poll, Receive, Ref, Send
+from boxing.schedule.steps import Call, Compute, Finish, Poll, Receive, Ref, Send
 
 Start = Callable[[], Any]
 """Starts a transfer and gives its request."""
@@ -26,6 +28,8 @@ Start = Callable[[], Any]
 SPINS = 200
 # One call moves only a piece of a message, so a longer step earns more calls.
 SECONDS_A_POLL, MOST_POLLS = 2e-4, 64
+# Some MPI libraries hold counts in 32 bits.
+MAX_SWAP_BYTES = 2**30
 
 
 def add_communicators(team: MpiTeam, groups: Iterable[tuple[int, ...]], known: dict[tuple[int, ...], Comm]) -> None:
@@ -59,6 +63,8 @@ class MessageBinder:
         self._requests: list[Any] = []
         self._slots: dict[int, int] = {}
         """By a step's position, its place in `_requests`, which it keeps when it is bound again."""
+        self._swapping: list[Any] = []
+        """The requests of the exchange under way. They keep its buffers alive if the run is given up."""
         self._polled = 0.0
         self._open: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
         """For each request number, the slot in `_requests` and the peers of each transfer not yet finished."""
@@ -76,6 +82,31 @@ class MessageBinder:
             return self._start(position, step.request, lambda: comm.Isend(live(), step.peer, self._tag), (step.peer,))
         post, ref = (comm.Isend, step.source) if isinstance(step, Send) else (comm.Irecv, step.target)
         return self._start(position, step.request, partial(post, self._buffer(ref), step.peer, self._tag), (step.peer,))
+
+    def bind_exchange(self, step: Compute, origin: Node | None) -> Thunk:
+        """It uses its group's communicator, where no other step has a send or a receive in flight."""
+        assert isinstance(step.op, Exchange)
+        ranks = step.op.group.ranks_with(step.shard.rank)
+        comm, series, rounds = self._comms[ranks], self._series, bind_swaps(step, self._memory)
+        requests, peers = self._swapping, list[int]()
+        done = partial(mpi().Request.Testall, requests)
+
+        def place() -> tuple[str, set[int]]:
+            awaited = {ranks[peer] for request, peer in zip(requests, peers) if not request.Test()}
+            return f"{name_origin(origin)}, in run {series.count} of {series.name}", awaited
+
+        def exchange() -> None:
+            for sends, receives in rounds():
+                for post, parcels in (comm.Irecv, receives), (comm.Isend, sends):
+                    for peer, data in parcels:
+                        for start in range(0, len(data), MAX_SWAP_BYTES):
+                            requests.append(post(data[start : start + MAX_SWAP_BYTES], peer, self._tag))
+                            peers.append(peer)
+                self._team.watchdog.wait(done, series, place)
+                requests.clear()
+                peers.clear()
+
+        return exchange
 
     def _start(self, position: int, number: int, start: Start, peers: tuple[int, ...]) -> Thunk:
         requests, slot = self._requests, self._slots.setdefault(position, len(self._requests))

@@ -35,6 +35,7 @@ from boxing.schedule.steps import (
     Signal,
     Space,
     Step,
+    is_exchange,
 )
 
 Lower = Callable[[Compiled, Hosts, Sequence[int] | None], Lowered]
@@ -189,12 +190,14 @@ class _RankBinder:
         if isinstance(team, MpiTeam):
             self._messages = MessageBinder(team, run_counter, memory, comms)
             if segment is not None:
-                has_messages = any(isinstance(step, Finish) for step in mine.steps)
+                has_messages = any(isinstance(step, Finish) or is_exchange(step) for step in mine.steps)
                 self._signals = shared.SignalBinder(team, run_counter, segment, has_messages)
 
     def bind(self, position: int, step: Step | None = None) -> Thunk:
         """The step at `position`, or another form of it."""
         step, origin = step or self._mine.steps[position], self._mine.origins[position]
+        if self._messages is not None and is_exchange(step):
+            return self._messages.bind_exchange(step, origin)
         if isinstance(step, Compute | Copy | Reduce):
             return self.local.bind(step)
         if isinstance(step, Signal | Await):

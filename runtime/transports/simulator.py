@@ -11,7 +11,7 @@ import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -20,15 +20,30 @@ import numpy as np
 from boxing.backends import Backend
 from boxing.errors import VerificationError
 from boxing.ir import Array
+from boxing.ir.exchange import Exchange
 from boxing.runtime.execution.binding import UFUNCS, LocalBinder, Thunk, name_origin
 from boxing.runtime.execution.bound_plan import BoundPlan, Hosts, Prepared, RunCounter, Steps, ranks_of
 from boxing.runtime.execution.memory import CACHE_LINE, Memory, allocate, as_bytes, available_bytes, require_memory
 from boxing.runtime.execution.packets import live_bytes
 from boxing.runtime.execution.rebinding import Blocks, Rebinder
 from boxing.runtime.execution.request import LoadRequest
+from boxing.runtime.execution.swaps import bind_swaps
 from boxing.runtime.execution.workspace import Workspace
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.steps import Await, Call, Compute, Copy, Finish, Lowered, Receive, Reduce, Send, Signal, Space
+from boxing.schedule.steps import (
+    Await,
+    Call,
+    Compute,
+    Copy,
+    Finish,
+    Lowered,
+    Receive,
+    Reduce,
+    Send,
+    Signal,
+    Space,
+    is_exchange,
+)
 
 # NaN in every float type, so that reading memory that nothing wrote spoils the result.
 JUNK = 0xFF
@@ -96,11 +111,28 @@ class _Simulation:
         self._ranks, self._memory, self._settings, self._borrowed = lowered.ranks, memory, settings, borrowed
         self._random = random.Random(settings.seed)
         local = [step for part in lowered.ranks.values() for step in part.steps if isinstance(step, _LOCAL)]
-        self._rebinder = Rebinder(memory, borrowed, local, lambda position: binder.bind(local[position]))
+        self._rebinder = Rebinder(memory, borrowed, local, lambda position: self._bind(local[position], binder))
         self._runs = 0
         self._passed = dict.fromkeys(lowered.ranks, (1, 0))
         self._open: dict[Any, deque[_Transfer]] = defaultdict(deque)
         self._at: dict[int, int] = {}
+        self._mail: dict[tuple[int, int], deque[Array]] = defaultdict(deque)
+        """What exchanges have sent and is not yet received, by sender and receiver."""
+
+    def _bind(self, step: Compute | Copy | Reduce, binder: LocalBinder) -> Thunk:
+        return bind_swaps(step, self._memory) if is_exchange(step) else binder.bind(step)
+
+    def _exchange(self, step: Compute, rounds: Any) -> Iterator[Callable[[], bool]]:
+        assert isinstance(step.op, Exchange)
+        rank, ranks = step.shard.rank, step.op.group.ranks_with(step.shard.rank)
+        for sends, receives in rounds:
+            for peer, data in sends:
+                self._mail[rank, ranks[peer]].append(data.copy())
+                self._settings.bytes_moved += len(data)
+            for peer, room in receives:
+                if not (mail := self._mail[ranks[peer], rank]):
+                    yield partial(bool, mail)
+                _deliver(mail.popleft(), room)
 
     def calls_on(self, blocks: Blocks) -> list[Thunk]:
         bound = iter(self._rebinder.calls_on(blocks))
@@ -119,6 +151,7 @@ class _Simulation:
         """Each rank in turn goes as far ahead of the others as its waits allow."""
         # A function may run again after a run that failed part-way.
         self._open.clear()
+        self._mail.clear()
         self._runs += 1
         self._settings.bytes_moved = 0
         running = {rank: self._execute(rank, local[rank]) for rank in self._ranks}
@@ -137,7 +170,7 @@ class _Simulation:
             if not moved:
                 stuck = "\n".join(f"  rank {rank} at {self._where(rank)}" for rank in sorted(running)[:16])
                 raise VerificationError(f"the plan deadlocks, which is a bug in boxing. These wait for ever:\n{stuck}")
-        if unmatched := [key for key, transfers in self._open.items() if transfers]:
+        if unmatched := [key for key, transfers in (*self._open.items(), *self._mail.items()) if transfers]:
             raise VerificationError(f"the plan leaves messages unmatched among {unmatched}, which is a bug in boxing.")
 
     def _where(self, rank: int) -> str:
@@ -151,7 +184,9 @@ class _Simulation:
             self._at[rank] = index
             if call is not None:
                 try:
-                    call()
+                    started = call()
+                    if is_exchange(step):
+                        yield from self._exchange(step, started)
                 except Exception as error:
                     error.add_note(
                         f"Raised on simulated rank {rank}, in {name_origin(self._ranks[rank].origins[index])}."
