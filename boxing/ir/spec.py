@@ -128,3 +128,8 @@ def fitted(layout: object, spec: Spec, what: str = "the tensor") -> Layout:
             "Use a float dtype, or P()."
         )
     return layout.fit(spec.shape, what)
+
+
+def position_dtype(length: int) -> DType:
+    """For positions that travel: int32 where it can count to `length`."""
+    return np.dtype(np.int32 if length < 2**31 else np.int64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from boxing.errors import LayoutError
 from boxing.ir.caching import weak_cache
 from boxing.ir.op import Op, result_specs, strategies_of
@@ -17,26 +19,27 @@ def _reduction_elements(layout: Layout, axes: set[int], spec: Spec) -> int:
     return 2 * spec.size * (layout.mesh.count(axes) - 1)
 
 
+def bytes_needed(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None, ...], strategy: Strategy) -> int:
+    """To bring the arguments to their layouts, and to finish the reductions that the op starts."""
+    total, carried = 0, set[int]()
+    for spec, source, target in zip(args, given, strategy.args):
+        carried.update(target.partial_axes)
+        if source is not None:
+            reduced = {axis for axis, kind in source.partial if (axis, kind) not in target.partial}
+            elements = lacking(source, target, spec.shape) + _reduction_elements(source, reduced, spec)
+            total += elements * spec.dtype.itemsize
+    for spec, layout in zip(result_specs(op, args), strategy.results):
+        total += _reduction_elements(layout, set(layout.partial_axes) - carried, spec) * spec.dtype.itemsize
+    return total
+
+
 @weak_cache
 def nearest_strategy(op: Op, args: tuple[Spec, ...], given: tuple[Layout | None, ...]) -> Strategy | None:
     """The one that needs least communication before the op, or None if the op may run anywhere."""
-
-    def bytes_needed(strategy: Strategy) -> int:
-        total, carried = 0, set[int]()
-        for spec, source, target in zip(args, given, strategy.args):
-            carried.update(target.partial_axes)
-            if source is not None:
-                reduced = {axis for axis, kind in source.partial if (axis, kind) not in target.partial}
-                elements = lacking(source, target, spec.shape) + _reduction_elements(source, reduced, spec)
-                total += elements * spec.dtype.itemsize
-        for spec, layout in zip(result_specs(op, args), strategy.results):
-            total += _reduction_elements(layout, set(layout.partial_axes) - carried, spec) * spec.dtype.itemsize
-        return total
-
     choices = strategies_of(op, args, given)
     if not choices and any(given):
         raise LayoutError(f"{op.name} has no way to run on {given}. Check its sharding rule.")
-    return choices[0] if len(choices) == 1 else min(choices, key=bytes_needed, default=None)
+    return choices[0] if len(choices) == 1 else min(choices, key=partial(bytes_needed, op, args, given), default=None)
 
 
 def strategy_for_constant(node: Node, wish: Layout) -> Strategy:

@@ -12,7 +12,7 @@ from boxing.ir.program import format_program
 from boxing.ir.structure import Boxing, To
 from boxing.passes.pipeline import SWITCHES
 from boxing.reports.facts import Facts
-from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.collective import Wait
 from boxing.wording import counted, listed, size
 
 
@@ -40,7 +40,7 @@ def pass_table(facts: Facts) -> list[list[str]]:
         kinds = Counter(type(node.op) for node in program)
         figures = [f"{kinds[To] + kinds[Boxing]:,}", "", ""]
         if routed:
-            figures = ["", f"{kinds[Collective]:,}", size(bytes_received(program))]
+            figures = ["", f"{sum(map(communicates, program)):,}", size(bytes_received(program))]
         change = "as written" if previous is None else _change(previous, program)
         rows.append([name, f"{len(program) - kinds[Wait]:,}", *figures, change])
         previous = program

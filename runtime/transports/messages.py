@@ -87,13 +87,13 @@ class MessageBinder:
         """It uses its group's communicator, where no other step has a send or a receive in flight."""
         assert isinstance(step.op, Exchange)
         ranks = step.op.group.ranks_with(step.shard.rank)
-        comm, series, rounds = self._comms[ranks], self._series, bind_swaps(step, self._memory)
+        comm, counter, rounds = self._comms[ranks], self._run_counter, bind_swaps(step, self._memory)
         requests, peers = self._swapping, list[int]()
         done = partial(mpi().Request.Testall, requests)
 
         def place() -> tuple[str, set[int]]:
             awaited = {ranks[peer] for request, peer in zip(requests, peers) if not request.Test()}
-            return f"{name_origin(origin)}, in run {series.count} of {series.name}", awaited
+            return f"{name_origin(origin)}, in run {counter.count} of {counter.name}", awaited
 
         def exchange() -> None:
             for sends, receives in rounds():
@@ -102,7 +102,7 @@ class MessageBinder:
                         for start in range(0, len(data), MAX_SWAP_BYTES):
                             requests.append(post(data[start : start + MAX_SWAP_BYTES], peer, self._tag))
                             peers.append(peer)
-                self._team.watchdog.wait(done, series, place)
+                self._team.watchdog.wait(done, counter, place)
                 requests.clear()
                 peers.clear()
 

@@ -2,27 +2,50 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from boxing.ir import Array, Example, Linear, Op, Rule, Shard, Spec, Strategy
 from boxing.ir.rule import ANY_PENDING
 from boxing.ir.spec import accumulator, is_inexact, neutral_zero
-from boxing.layouts import PICK, Box, Layout
+from boxing.layouts import PICK, Layout
+from boxing.ops.composite import Composite
+from boxing.ops.creation import full
 from boxing.ops.indexing.addressing import Addressing
+from boxing.ops.indexing.kernels import add_at, picks_first, read_rows
+from boxing.ops.indexing.routing import Roles, is_routed, routed_take, routed_update, with_routed
+from boxing.ops.shape.slicing import whole_runs
 from boxing.recording import Tensor, apply
 
-_BLOCK = 1 << 15
-"""Elements scattered at a time, so that their flat indices stay in cache."""
+
+class Indexed(Composite):
+    """An op between a table and a selection from it. It is routed where the same mesh axes split the two."""
+
+    roles: ClassVar[Roles]
+    at: Addressing
+
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return is_routed(self.at, self.roles, layouts)
+
+    def strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        return with_routed(self.local_strategies(args, given, wish), self, self.at, self.roles, args, given, wish)
+
+    def local_strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        return Op.strategies(self, args, given, wish)
 
 
 @dataclass(frozen=True)
-class Take(Op):
+class Take(Indexed):
     """Each rank reads the picks that its shard of the table has, and leaves the others pending."""
 
+    roles = Roles(tables=(0,), selection=-1)
     at: Addressing
 
     def infer(self, table: Spec, *indices: Spec) -> Spec:
@@ -49,6 +72,9 @@ class Take(Op):
             missed = np.broadcast_to(missed, out.shape[at.position : at.position + len(at.index_shape)])
             out[(slice(None),) * at.position + (missed,)] = neutral_zero(out.dtype)
 
+    def decompose(self, layouts: Strategy, table: Tensor, *indices: Tensor) -> Tensor:
+        return routed_take(self.at, layouts, table, indices)
+
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         return [scatter_sum(self.at, grad, indices), *[None] * len(indices)]
 
@@ -63,19 +89,11 @@ class Take(Op):
         yield Example(lambda x, i: x[i % 5], [(5,), ()], dtypes[:1])
 
 
-def read_rows(table: Array, rows: Array, dim: int, out: Array) -> None:
-    """As `take`, for indices that are in range."""
-    if table.flags.c_contiguous:
-        # The default mode would buffer `out`.
-        table.take(rows, dim, out, mode="clip")
-    else:
-        out[...] = table[(slice(None),) * dim + (rows,)]
-
-
 @dataclass(frozen=True)
-class ScatterSum(Op):
+class ScatterSum(Indexed):
     """A table of zeros with the updates added where they point. Split indices leave a pending sum."""
 
+    roles = Roles(tables=(-1,), selection=0)
     at: Addressing
 
     def infer(self, updates: Spec, *indices: Spec) -> Spec:
@@ -90,18 +108,23 @@ class ScatterSum(Op):
             linear=[Linear((0,))],
         )
 
-    def strategies(
+    def local_strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
     ) -> tuple[Strategy, ...]:
         """Also sends the updates to the table's wished layout, which beats reducing a table larger than they are."""
-        found = super().strategies(args, given, wish)
+        found = super().local_strategies(args, given, wish)
         if found and wish is not None:
-            found += super().strategies(args, (None,) * len(args), wish)
+            found += super().local_strategies(args, (None,) * len(args), wish)
         return tuple(dict.fromkeys(found))
 
     def kernel(self, shard: Shard, updates: Array, *indices: Array, out: Array) -> None:
         out.fill(0)
         add_at(out, *picks_first(self.at, shard.results[0], out, updates, indices))
+
+    def decompose(self, layouts: Strategy, updates: Tensor, *indices: Tensor) -> Tensor:
+        shape, (layout,) = self.at.table_shape(updates.shape), layouts.results
+        operands = [(full(updates.tape, shape, 0, updates.dtype), layout), *zip([updates, *indices], layouts.args)]
+        return routed_update(self.at, whole_runs(shape), True, layout, operands)
 
     def gradient(self, grad: Tensor, result: Tensor, updates: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         return [apply(Take(self.at), grad, *indices), *[None] * len(indices)]
@@ -126,35 +149,3 @@ def scatter_sum(at: Addressing, updates: Tensor, indices: Sequence[Tensor]) -> T
     if wide == updates.dtype:
         return apply(ScatterSum(at), updates, *indices)
     return apply(ScatterSum(at), updates.astype(wide), *indices).astype(updates.dtype)
-
-
-def picks_first(
-    at: Addressing, box: Box, table: Array, updates: Array, indices: Sequence[Array]
-) -> tuple[Array, tuple[Array, ...], Array]:
-    """A view of the table with the indexed dims first, flat indices into it, and a row of updates for each."""
-    local, missed = at.locate(box, indices)
-    count = len(at.index_shape)
-    table = np.moveaxis(table, at.dims, range(len(at.dims)))
-    updates = np.moveaxis(updates, range(at.position, at.position + count), range(count))
-    shape = updates.shape[:count]
-    local = [np.broadcast_to(index, shape) for index in local]
-    if missed is None:
-        rows = updates.reshape(math.prod(shape), *updates.shape[count:])
-        return table, tuple(index.reshape(-1) for index in local), rows
-    hit = ~np.broadcast_to(missed, shape)
-    return table, tuple(index[hit] for index in local), updates[hit]
-
-
-def add_at(memory: Array, table: Array, picks: tuple[Array, ...], rows: Array) -> None:
-    """As `np.add.at` on `table`, a view of the contiguous `memory`. NumPy's is fast only on flat indices."""
-    if not rows.size:
-        return
-    strides = [stride // table.itemsize for stride in table.strides]
-    starts = sum((index * stride for index, stride in zip(picks[1:], strides[1:])), picks[0] * strides[0])
-    within = np.array([(table.ctypes.data - memory.ctypes.data) // table.itemsize])
-    for length, stride in zip(rows.shape[1:], strides[len(picks) :]):
-        within = np.add.outer(within, np.arange(length) * stride).reshape(-1)
-    height = max(_BLOCK // len(within), 1)
-    for top in range(0, len(rows), height):
-        places = np.add.outer(starts[top : top + height], within)
-        np.add.at(memory.reshape(-1), places.reshape(-1), rows[top : top + height].reshape(-1))

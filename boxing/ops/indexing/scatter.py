@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from boxing.ir import Array, Example, Linear, Literal, Op, Rule, Shard, Spec, Strategy
+from boxing.ir import Array, Example, Linear, Literal, Rule, Shard, Spec, Strategy
 from boxing.ir.moves import Move
 from boxing.ir.rule import ANY_PENDING, SUMS
 from boxing.ir.spec import is_half
@@ -19,16 +19,19 @@ from boxing.layouts.layout import canonical
 from boxing.layouts.volumes import lacking
 from boxing.ops.creation import arange, full, zeros_like
 from boxing.ops.indexing.addressing import Addressing
-from boxing.ops.indexing.gather import Take, add_at, picks_first
+from boxing.ops.indexing.gather import Indexed, Take
+from boxing.ops.indexing.kernels import add_at, picks_first, window
+from boxing.ops.indexing.routing import Roles, routed_update
 from boxing.ops.shape.reshaping import reshape
 from boxing.ops.shape.slicing import Runs, sliced, whole_runs
 from boxing.recording import Tensor, apply
 
 
 @dataclass(frozen=True)
-class Update(Op):
+class Update(Indexed):
     """The target, with the updates written or added where `runs`, and then the indices, point."""
 
+    roles = Roles(tables=(0, -1), selection=1)
     runs: Runs
     at: Addressing
     adds: bool
@@ -54,7 +57,7 @@ class Update(Op):
             linear=[Linear((0, 1), SUMS if self.adds else ANY_PENDING)],
         )
 
-    def strategies(
+    def local_strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
     ) -> tuple[Strategy, ...]:
         """Those in which every rank already has its part of the target."""
@@ -69,7 +72,7 @@ class Update(Op):
         if lies is not None:
             found = [each for each in found if not lacking(lies, each.args[0], target.shape)]
             if wish is None:
-                found = [*super().strategies(args, (lies, *[None] * (len(args) - 1)), None), *found]
+                found = [*super().local_strategies(args, (lies, *[None] * (len(args) - 1)), None), *found]
         return tuple(dict.fromkeys(found))
 
     def overwritable(self, count: int) -> Sequence[int]:
@@ -78,12 +81,7 @@ class Update(Op):
     def kernel(self, shard: Shard, target: Array, updates: Array, *indices: Array, out: Array) -> None:
         # NumPy skips an assignment of memory to itself, so an update in place costs only its own size.
         out[...] = target
-        box, parts = shard.results[0], self.at.selected(range(out.ndim), [None] * len(self.at.index_shape))
-        spans = dict(zip(parts, shard.args[1]))
-        local: list[Any] = [
-            run.local(spans[dim], box[dim][0]) if dim in spans else slice(None) for dim, run in enumerate(self.runs)
-        ]
-        view = out[*local, ...]
+        box, view = shard.results[0], window(out, self.runs, self.at, shard)
         if self.at.dims:
             table, picks, rows = picks_first(self.at, box, view, updates, indices)
             if self.adds:
@@ -94,6 +92,9 @@ class Update(Op):
             view += updates
         else:
             view[...] = updates
+
+    def decompose(self, layouts: Strategy, *operands: Tensor) -> Tensor:
+        return routed_update(self.at, self.runs, self.adds, layouts.results[0], list(zip(operands, layouts.args)))
 
     def gradient(
         self, grad: Tensor, result: Tensor, target: Tensor, updates: Tensor, *indices: Tensor
@@ -147,11 +148,14 @@ class Put(Update):
             [rows if dim in self.at.dims else run.indices() for dim, run in enumerate(self.runs)], target
         )
 
+    def decomposes(self, layouts: Strategy, *args: Spec) -> bool:
+        return False
+
     def strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
     ) -> tuple[Strategy, ...]:
         """Also those in which a rank has only the updates to its own rows."""
-        found, direct = super().strategies(args, given, wish), []
+        found, direct = self.local_strategies(args, given, wish), []
         for (target, *others), results in found:
             split = target.split_of(self.at.dims[0])
             if split is None or others[0].split_of(self.at.position):

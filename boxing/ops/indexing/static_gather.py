@@ -13,17 +13,17 @@ from boxing.ir.moves import Move
 from boxing.layouts import Layout, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.layouts.layout import canonical
-from boxing.ops.composite import Composite
-from boxing.ops.indexing.gather import Take, read_rows
+from boxing.ops.indexing.gather import Take
+from boxing.ops.indexing.kernels import read_rows
 from boxing.ops.local import Local
 from boxing.recording import Tensor
 
 MAX_SHARDS = 32
-"""A plan grows with the square of the table's shards. With more of them, the picks are left pending."""
+"""A plan grows with the square of the table's shards. With more of them, the picks are routed or left pending."""
 
 
 @dataclass(frozen=True)
-class Pick(Take, Composite):
+class Pick(Take):
     """A `Take` along one dim, whose index argument is the constant `index`."""
 
     index: Literal = field(repr=False)
@@ -67,8 +67,10 @@ class Pick(Take, Composite):
         split = layouts.args[0].split_of(self.dim)
         return split is not None and split.axes[0] not in layouts.results[0].partial_axes
 
-    def decompose(self, layouts: Strategy, table: Tensor, index: Tensor) -> Any:
+    def decompose(self, layouts: Strategy, table: Tensor, *indices: Tensor) -> Any:
         """Shards trade one parcel for each distance between them, as that gives every shard a box of it."""
+        if layouts.args[1].splits:
+            return super().decompose(layouts, table, *indices)
         (stored, _), (layout,), spec = layouts.args, layouts.results, table.value.spec
         owned = stored.pieces_along(self.dim, table.shape[self.dim])
         readers = layout.pieces_along(self.dim, len(self.index.array))

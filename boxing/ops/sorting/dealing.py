@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from boxing.ir import Array, DType, Shard, Spec
+from boxing.ir import Array, Shard, Spec
 from boxing.ir.exchange import Cargo, Group, Swap
+from boxing.ir.spec import position_dtype
 from boxing.layouts import Layout, Pieces
 from boxing.ops.local import Local, LocalExchange, per_shard
 from boxing.ops.sorting import windows
@@ -23,10 +25,6 @@ from boxing.recording import Tensor
 
 SEARCH_SHARE = 64
 """Fewer, wider rounds are worth up to one part in this many of the keys' bytes."""
-
-
-def position_dtype(length: int) -> DType:
-    return np.dtype(np.int32) if length < 2**31 else INT64
 
 
 def search_for(keys: Sequence[Spec], axis: int, shards: int) -> tuple[Bisection, int]:
@@ -54,9 +52,9 @@ def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bo
         *columns, ranges = windows.partitioned(keys[0], layout, cuts)
     else:
         columns = [_SortShard.record(keys, specs[0], layout)]
-    places = np.broadcast_to(keys[0].tape.tensor(cuts), (*shape[:-1], len(cuts)))
+    places: Any = np.broadcast_to(keys[0].tape.tensor(cuts), (*shape[:-1], len(cuts)))
     search, _ = search_for(specs[: len(keys)], -1, group.size)
-    ties = search.record(columns[: len(keys)], places, layout, ranges)  # type: ignore[arg-type]
+    ties = search.record(columns[: len(keys)], places, layout, ranges)
     rows = -(-math.prod(shape[:-1]) // (layout.mesh.count(layout.split_axes) // group.size))
     cargo = [Cargo("keys" if at < len(keys) else "positions", rows * shape[-1], s.dtype) for at, s in enumerate(specs)]
     cargo.append(Cargo("counts", 6 * rows * group.size**2, INT64))

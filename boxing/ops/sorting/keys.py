@@ -46,9 +46,9 @@ def decode(codes: Array, dtype: DType) -> Array:
     if dtype.kind == "b":
         return codes > 0
     if not is_inexact(dtype):
-        return (codes ^ top * (dtype.kind == "i")).view(dtype)
+        return np.asarray(codes ^ top * (dtype.kind == "i")).view(dtype)
     lowest, highest = ~np.array(-np.inf, dtype).view(codes.dtype), np.array(np.inf, dtype).view(codes.dtype) | top
-    values = np.where(codes >= top, codes ^ top, ~np.maximum(codes, lowest)).view(dtype)
+    values: Array = np.where(codes >= top, codes ^ top, ~np.maximum(codes, lowest)).view(dtype)
     values[codes > highest] = np.nan
     return values
 
@@ -66,7 +66,7 @@ class Word(NamedTuple):
 
     def of(self, values: Array) -> Array:
         if self.part == "nans":
-            return (2 * np.isnan(values.real) + np.isnan(values.imag)).astype(self.dtype)
+            return np.asarray(2 * np.isnan(values.real) + np.isnan(values.imag), self.dtype)
         return values.imag if self.part == "imag" else values.real if self.part == "real" else values
 
 

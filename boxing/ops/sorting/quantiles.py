@@ -65,7 +65,7 @@ class _Rows:
         """The sorted rows' values at each of these sets of places."""
         joined, width = np.concatenate(places, -1).astype(np.intp), places[0].shape[-1]
         if isinstance(joined, Tensor):
-            return np.split(order_statistics(self.x, self.kept, joined), len(places), -1)  # type: ignore[no-any-return]
+            return np.split(order_statistics(self.x, self.kept, joined), len(places), -1)
         distinct, inverse = np.unique(joined, return_inverse=True)
         found = order_statistics(self.x, self.kept, distinct)
         return [found[..., each] for each in inverse.reshape(len(places), width)]
