@@ -12,7 +12,7 @@ from boxing.ir.program import format_program
 from boxing.ir.structure import Boxing, To
 from boxing.passes.pipeline import SWITCHES
 from boxing.reports.facts import Facts
-from boxing.schedule.collective import Wait
+from boxing.schedule.collective import Wait, communicates
 from boxing.wording import counted, listed, size
 
 
