@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from boxing.errors import DTypeError, GraphError, ShapeError
+from boxing.errors import DTypeError, GraphError, LayoutError, ShapeError
 from boxing.ir import Literal, Program, Spec, Value
 from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.ir.structure import Assign, Input, Output, Variable
 from boxing.layouts import Layout
 from boxing.ops.creation import Constructors
 from boxing.recording import Tape, Tensor
+from boxing.sparse.blocks import RowBlocks
 from boxing.sparse.csr import CSR
 from boxing.sparse.formats import Rows
 from boxing.sparse.inputs import Jagged, loops
+from boxing.sparse.matrix import SparseMatrix
+from boxing.sparse.values import is_sparse
 
 
 class Graph(Constructors):
@@ -39,6 +42,14 @@ class Graph(Constructors):
         fitted(layout, spec, f'input "{name}"')
         self._claim("input or variable", name)
         return self.tape.record(Input(name, spec, layout, bool(donate)))[0]
+
+    def constant(self, value: Any, dtype: Any = None, layout: Layout | None = None) -> Any:
+        """A copy of an array or a scalar, or of a scipy sparse matrix that `layout` splits by rows."""
+        if not is_sparse(value):
+            return super().constant(value, dtype, layout)
+        if layout is None:
+            raise LayoutError("a constant sparse matrix needs a layout. Pass layout=mesh.layout(S(0)).")
+        return SparseMatrix(RowBlocks(value, layout, dtype), self.tape.tensor)
 
     def jagged_input(self, name: str, shape: Any, dtype: Any, layout: Layout, capacity: int) -> Jagged:
         """`shape` bags of ids or of weights, split by batch. One rank's bags may hold `capacity` values in all."""

@@ -61,7 +61,9 @@ def refuse_lookalike(value: Any) -> None:
     if isinstance(value, np.matrix):
         raise DTypeError("an operand is a np.matrix, for which * is a matrix product. Pass np.asarray of it.")
     if type(value).__module__.startswith("scipy.sparse"):
-        raise DTypeError("an operand is a sparse matrix. Declare it with g.csr_input, or pass its .toarray().")
+        raise DTypeError(
+            "an operand is a sparse matrix. Use bx.asarray, g.constant or g.csr_input, or pass its .toarray()."
+        )
 
 
 def call_lazy(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:

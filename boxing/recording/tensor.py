@@ -121,6 +121,8 @@ class Tensor(Operand):
         return Tensor(self.tape, current.value, current.op) if type(self) is Tensor else self
 
     def __record__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function in OPERATORS and getattr(args[-1], "__array_ufunc__", True) is None:
+            return NotImplemented
         tape = self.tape
         args = tape.adopted(args)
         if function in OPERATORS and any(isinstance(arg, Tensor) and type(arg) is not Tensor for arg in args):

@@ -11,10 +11,10 @@ import numpy as np
 from boxing.ir import Array, Example, Literal, Shard, Spec, Strategy
 from boxing.ir.moves import Move
 from boxing.layouts import Layout, Pieces
-from boxing.layouts.boxes import pieces_of_sizes
 from boxing.layouts.layout import canonical
 from boxing.ops.indexing.gather import Take
 from boxing.ops.indexing.kernels import read_rows
+from boxing.ops.indexing.parcels import parcels_for, picking
 from boxing.ops.local import Local
 from boxing.recording import Tensor
 
@@ -37,7 +37,7 @@ class Pick(Take):
         return self.at.dims[0]
 
     def moves(self, table: Spec, *indices: Spec) -> Sequence[Move] | None:
-        return _picking(table, self.dim, self.index.array)
+        return picking(table, self.dim, self.index.array)
 
     def strategies(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
@@ -71,26 +71,13 @@ class Pick(Take):
         """Shards trade one parcel for each distance between them, as that gives every shard a box of it."""
         if layouts.args[1].splits:
             return super().decompose(layouts, table, *indices)
-        (stored, _), (layout,), spec = layouts.args, layouts.results, table.value.spec
-        owned = stored.pieces_along(self.dim, table.shape[self.dim])
+        (stored, _), (layout,) = layouts.args, layouts.results
         readers = layout.pieces_along(self.dim, len(self.index.array))
         needs = [np.unique(self.index.array[start:stop]) for start, stop in readers]
-        shards, parcels, contents = range(len(owned)), [], []
-        for distance in range(1 - len(owned), len(owned)):
-            sent = {
-                owner: needs[reader][slice(*needs[reader].searchsorted(owned[owner]))]
-                for owner in shards
-                if distance and (reader := owner + distance) in shards
-            }
-            if any(map(len, sent.values())):
-                contents.append(Literal(np.concatenate(list(sent.values()))))
-                before, after = (
-                    stored.recut(self.dim, pieces_of_sizes(len(sent.get(each - moved, ())) for each in shards))
-                    for moved in (0, distance)
-                )
-                rows = spec.with_length(self.dim, len(contents[-1].array))
-                parcels.append(Parcel.record([table], rows, before, self.dim, contents[-1]).to(after))
-        return PickFromParcels.record([table, *parcels], self.infer(spec), layout, self, tuple(contents))
+        parcels = list(parcels_for(needs, stored, self.dim, table.shape[self.dim]))
+        operands = [table, *(parcel.delivered(table, self.dim) for parcel in parcels)]
+        contents = tuple(parcel.rows for parcel in parcels)
+        return PickFromParcels.record(operands, self.infer(table.value.spec), layout, self, contents)
 
     def gradient(self, grad: Tensor, result: Tensor, table: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         index = self.index.array
@@ -102,26 +89,6 @@ class Pick(Take):
     def examples(cls) -> Iterable[Example]:
         yield Example(lambda x: (x[[5, 0, 6, 2, -1, 2]], x[np.arange(7) % 3 > 0], x[:, [[2, 0], [1, 1]]]), [(7, 3)])
         yield Example(lambda x: (x[[3, 0, 4, 1, 2]], x[::-1][[4, 4, 0, 1]], x[[]]), [(5,)])
-
-
-def _picking(table: Spec, dim: int, rows: Array) -> Sequence[Move] | None:
-    indices = (rows.astype(np.intp) if at == dim else np.arange(length) for at, length in enumerate(table.shape))
-    return [Move.reading(0, indices)] if rows.ndim == 1 else None
-
-
-@dataclass(frozen=True)
-class Parcel(Local):
-    """These rows of the table, each on the shard that has it."""
-
-    dim: int
-    rows: Literal = field(repr=False)
-
-    def moves(self, table: Spec) -> Sequence[Move] | None:
-        return _picking(table, self.dim, self.rows.array)
-
-    def kernel(self, shard: Shard, table: Array, out: Array) -> None:
-        rows = self.rows.array[slice(*shard.results[0][self.dim])]
-        read_rows(table, rows - shard.args[0][self.dim][0], self.dim, out)
 
 
 @dataclass(frozen=True)
