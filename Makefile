@@ -39,7 +39,7 @@ bench: $(READY)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-compile -e ".[mpich,fast,sparse,llama,dev]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[mpich,fast,sparse,hdf5,zarr,llama,dev]"
 	touch $@
 
 $(OPENMPI)/.ready: setup.cfg

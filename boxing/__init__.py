@@ -12,6 +12,7 @@ from boxing.frontend.jit.operands import abstract
 from boxing.frontend.lazy.computing import compute, plan_of
 from boxing.frontend.lazy.placing import asarray
 from boxing.frontend.resharding import reshard
+from boxing.frontend.storage.transfer import load, save
 from boxing.frontend.traces.monitor import monitor
 from boxing.frontend.traces.sessions import use
 from boxing.graph import Graph
@@ -67,6 +68,7 @@ __all__ = [
     "from_shards",
     "grad",
     "jit",
+    "load",
     "load_checkpoint",
     "local_map",
     "mean_stddev",
@@ -77,6 +79,7 @@ __all__ = [
     "rank",
     "reduce_scatter",
     "reshard",
+    "save",
     "save_checkpoint",
     "sparse",
     "stop_gradient",

@@ -65,6 +65,6 @@ def test_compiling_and_simulating_load_no_mpi_and_no_extras():
         "g.output('y', g.input('x', (4,), 'float32', bx.Mesh(x=2).layout(bx.S(0))).sum())\n"
         "plan = bx.compile(g)\n"
         "assert float(plan.simulate(x=np.ones(4, 'float32'))['y']) == 4 and str(plan)\n"
-        "print([name for name in ('mpi4py.MPI', 'numba', 'scipy') if name in sys.modules])"
+        "print([name for name in ('mpi4py.MPI', 'numba', 'scipy', 'h5py', 'zarr') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True, timeout=60).strip() == "[]"

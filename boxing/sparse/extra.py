@@ -1,4 +1,4 @@
-"""Late imports of what only the [sparse] extra provides."""
+"""Late imports of what only an extra provides."""
 
 import importlib
 from types import ModuleType
@@ -6,12 +6,12 @@ from types import ModuleType
 from boxing.errors import MissingExtraError
 
 
-def import_extra(module: str, needed_by: str) -> ModuleType:
-    """Import numba, scipy, or a module of ours that needs them."""
+def import_extra(module: str, needed_by: str, extra: str = "sparse") -> ModuleType:
+    """Import a package of that extra, or a module of ours that needs one."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"{needed_by} needs {error.name}, which is not installed. "
-            'Install the [sparse] extra: run pip install ".[sparse]" in the boxing checkout.'
+            f'Install the [{extra}] extra: run pip install ".[{extra}]" in the boxing checkout.'
         ) from error

@@ -16,6 +16,7 @@ from boxing.ops.composite import Composite
 from boxing.ops.local import in_place, per_shard
 from boxing.recording import Tensor, apply
 from boxing.recording.operand import Operand
+from boxing.recording.overloading import overloaded
 from boxing.sparse.blocks import RowBlocks
 from boxing.sparse.inputs import NotDense
 
@@ -123,6 +124,7 @@ def _add_halo_sums(shard: Shard, product: Array, *returned: Array, out: Array, m
         out[_columns_in(parcel.rows, box) - shard.results[0][0][0]] += part
 
 
+@overloaded
 def sparse_product(x: Tensor, matrix: RowBlocks, transposed: bool) -> Tensor:
     shape = matrix.shape[::-1] if transposed else matrix.shape
     if x.ndim not in (1, 2) or len(x) != shape[1]:

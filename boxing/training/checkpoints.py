@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from boxing.errors import ArgumentError, BoxingError, DTypeError, ShapeError, UnknownNameError
+from boxing.files import replace_file, write_bytes
 from boxing.frontend.executable import Executable
 from boxing.frontend.ports import Port
 from boxing.frontend.variables import unset_error
@@ -32,7 +33,6 @@ from boxing.training.tensor_file import (
     make_header,
     open_tensors,
     write_box,
-    write_bytes,
 )
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
     try:
         _together(team, action, lambda: _begin(draft, target, header) if team.rank == 0 else None)
         _together(team, action, lambda: _write_parts(draft, header, parts, lock=several_hosts))
-        _together(team, action, lambda: _publish(draft, target) if team.rank == 0 else None)
+        _together(team, action, lambda: replace_file(draft, target) if team.rank == 0 else None)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -147,17 +147,6 @@ def _write_parts(draft: Path, header: Header, parts: list[Part], lock: bool) -> 
             with locked_pages(*place) if lock else nullcontext():
                 write_box(*place)
         os.fsync(file.fileno())
-
-
-def _publish(draft: Path, target: Path) -> None:
-    draft.replace(target)
-    # Some file systems can't sync a folder, and the new file is in place either way.
-    with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container[str]) -> dict[str, Array]:

@@ -19,6 +19,7 @@ import ml_dtypes
 import numpy as np
 
 from boxing.errors import BoxingError, DTypeError
+from boxing.files import write_bytes
 from boxing.ir import Array, DType, Spec
 from boxing.layouts import Box
 
@@ -73,13 +74,6 @@ def make_header(specs: Mapping[str, Spec]) -> Header:
     encoded = len(text).to_bytes(8, "little") + text
     starts = {name: len(encoded) + entry["data_offsets"][0] for name, entry in entries.items()}  # type: ignore[operator]
     return Header(encoded, starts, len(encoded) + end)
-
-
-def write_bytes(descriptor: int, data: bytes | memoryview, offset: int) -> None:
-    # Plain writes report a full disk, where writing through a memory map would kill the process.
-    while data:
-        written = os.pwrite(descriptor, data, offset)
-        data, offset = data[written:], offset + written
 
 
 @contextmanager

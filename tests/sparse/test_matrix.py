@@ -112,3 +112,32 @@ def check_on_real_ranks():
 @pytest.mark.parametrize("ranks", [3, 6])
 def test_products_under_mpi(ranks):
     on_ranks(ranks, check_on_real_ranks)
+
+
+def conjugate_gradients(a, b, steps):
+    x, r, p = 0 * b, b.copy(), b.copy()
+    for _ in range(steps):
+        q, old = a @ p, r @ r
+        x += old / (p @ q) * p
+        r -= old / (p @ q) * q
+        p = r + (r @ r) / old * p
+    return x
+
+
+def check_lazy_arrays():
+    matrix, b = poisson(150), normal((150**2,))
+    a = bx.asarray(matrix)
+    with bx.monitor() as monitor:
+        bx.compute(y := a @ bx.asarray(b))
+    assert monitor.plans[-1].bytes_received == 2 * 2 * 150 * 8
+    got = [y, b @ a, bx.jit(lambda a, x: a.T @ x)(a, b), bx.jit(lambda x: a @ x)(b)]
+    for each in got:
+        checker.assert_same(each.numpy(), matrix @ b)
+    checker.assert_same(conjugate_gradients(a, bx.asarray(b), 9).numpy(), conjugate_gradients(matrix, b, 9), scale=1e3)
+    checker.assert_same((bx.asarray(poisson(3)) @ bx.asarray(b[:9])).numpy(), poisson(3) @ b[:9])
+
+
+def test_lazy_arrays_and_jit():
+    on_ranks(3, check_lazy_arrays)
+    with bx.use(LINE, transport="simulate"):
+        check_lazy_arrays()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,19 @@ from boxing.recording.view_functions import memory_order
 from boxing.recording.views import base_type
 from boxing.runtime.arrays.datasets import is_dataset
 from boxing.runtime.arrays.shards import ArrayType, Shards, addend_of
+from boxing.sparse.blocks import RowBlocks
+from boxing.sparse.matrix import SparseMatrix
+from boxing.sparse.values import is_sparse
 
 
 def asarray(value: Any, layout: Layout | None = None) -> Any:
     """A lazy array, copied from a whole value that every rank has.
 
     Of a memmap, or an h5py or zarr dataset, a rank reads only its part. With no layout, a small array is whole on
-    every rank, and a large one is split over the current mesh.
+    every rank, and a large one is split over the current mesh. A scipy sparse matrix is split by rows.
     """
+    if is_sparse(value):
+        return _split_matrix(value, layout, current())
     if isinstance(value, list | tuple) and (joined := stacked(value)) is not None:
         return joined if layout is None else joined.to(layout)
     if (tape := making_tape()) is not None and not isinstance(value, Operand):
@@ -43,6 +49,19 @@ def asarray(value: Any, layout: Layout | None = None) -> Any:
         except ValueError as error:
             raise ShapeError(f"this value is no array: {error} Give rows of one length.") from None
     return placed(value, layout, current())
+
+
+def _split_matrix(matrix: Any, layout: Layout | None, session: Session) -> SparseMatrix:
+    chosen = session.layout_for(matrix.shape[:1]) if layout is None else layout
+    # A graph's plan may be simulated, or loaded on any communicator, so it needs every rank's rows.
+    is_for_all = session.comm is None or making_tape() is not None
+    blocks = RowBlocks(matrix, chosen, rank=None if is_for_all else session.rank)
+    return SparseMatrix(blocks, partial(_dense_operand, session.on(chosen.mesh)))
+
+
+def _dense_operand(session: Session, value: Any) -> Any:
+    refuse_lookalike(value)
+    return asarray(value) if making_tape() else placed(np.asarray(value), None, session)
 
 
 def stacked(items: Any) -> Any:

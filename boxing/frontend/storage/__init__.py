@@ -1,0 +1,1 @@
+"""Arrays in files: `bx.load` and `bx.save`."""
