@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from boxing.cost.model import node_seconds
 from boxing.reports.facts import Facts
-from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.collective import Wait, communicates
 
 
 @dataclass
@@ -23,7 +23,7 @@ def costs_by_line(facts: Facts) -> dict[str, LineCost]:
     """A fused collective is shared among its tensors' lines by their bytes."""
     lines: defaultdict[str, LineCost] = defaultdict(LineCost)
     for node in facts.program:
-        if not isinstance(node.op, Collective | Wait) and (seconds := node_seconds(node, facts.topology)):
+        if not (communicates(node) or isinstance(node.op, Wait)) and (seconds := node_seconds(node, facts.topology)):
             lines[node.source].seconds += seconds
     members = [(member, transfer) for transfer in facts.transfers for member in transfer.members]
     for member, transfer in sorted(members, key=lambda pair: pair[0].bytes_received):

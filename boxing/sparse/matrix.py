@@ -175,10 +175,10 @@ class SparseMatrix(NotDense):
     def __matmul__(self, dense: Any) -> Any:
         return sparse_product(self._operand(dense), self._blocks, self._transposed)
 
-    def __rmatmul__(self, dense: Any) -> Any:  # type: ignore[override]
+    def __rmatmul__(self, dense: Any) -> Any:
         return (self.T @ self._operand(dense).T).T
 
-    dot = __matmul__  # type: ignore[assignment]
+    dot = __matmul__
 
     def _operand(self, dense: Any) -> Any:
         return dense if isinstance(dense, Operand) else self._adopt(dense)
