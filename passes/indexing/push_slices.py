@@ -116,6 +116,9 @@ class _Sweep:
             made = _sliced(build, node, view.op.runs, spares)
         elif isinstance(view.op, Pick):
             made = _picked(build, node, view.op, spares)
+        elif len(twins) > 1 and view.results[0].shape == node.results[0].shape:
+            # These only rename the value, and moving them would make the same nodes again for ever.
+            return False
         else:
             made = _reshaped(build, node, view.results[0].shape, spares)
         if made is None:
