@@ -114,6 +114,9 @@ def _may_be_large(function: Any, arrays: Sequence[Any]) -> bool:
 def in_numpy(function: Any, args: Sequence[Any], kwargs: dict[str, Any], session: Session) -> Any:
     """For operands that are all local."""
     values, named = unwrapped((args, kwargs))
+    if function is np.unique_values:
+        # NumPy's come in any order. Those of a split array are sorted, and scikit-learn relies on that.
+        return wrapped(np.unique(*values, **named, equal_nan=False), session, [])
     try:
         result = function(*values, **named)
     except (TypeError, ValueError, IndexError) as error:
