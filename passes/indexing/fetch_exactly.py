@@ -23,7 +23,7 @@ from boxing.ir.structure import Boxing, Cause, Input, Sink
 from boxing.layouts import DimSplit, Layout, Mesh, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.layouts.layout import canonical
-from boxing.ops.indexing.static_gather import Parcel
+from boxing.ops.indexing.parcels import Parcel
 from boxing.passes.indexing.demand import Dataflow, Demand, Filling, TooIntricateError, block_of
 from boxing.passes.indexing.patches import Patch, common
 from boxing.passes.indexing.push_slices import INDEXING

@@ -272,7 +272,7 @@ def main():
 
 @pytest.mark.parametrize("ranks", [3, 6])
 def test_functions_give_numpys_answer_under_mpi(ranks):
-    mpirun(ranks, __file__)
+    mpirun(ranks, "-m", __name__)
 
 
 if __name__ == "__main__":

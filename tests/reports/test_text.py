@@ -64,12 +64,12 @@ def test_the_form_of_an_average_is_stated(option, form):
 def test_an_op_that_replicates_a_dim_is_named_and_warned_of_when_large():
     def sorting(length):
         mesh, g = bx.Mesh(x=4), bx.Graph()
-        g.output("y", np.sort(g.input("x", (length,), "float32", mesh.layout(S(0)))), mesh.layout(B))
+        g.output("y", np.sort(g.input("x", (length,), "longdouble", mesh.layout(S(0)))))
         return bx.compile(g)
 
     assert "sort replicates it" in str(sorting(64))
     assert "Warnings" not in sorting(64).explain()
-    assert "x is replicated along x, from 1.0 MiB to 4.0 MiB a rank, because sort" in sorting(2**20).explain()
+    assert "x is replicated along x, from 1.0 MiB to 4.0 MiB a rank, because sort" in sorting(2**18).explain()
 
 
 def test_a_skewed_split_is_warned_of_once_where_it_begins():

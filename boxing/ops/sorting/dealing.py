@@ -38,7 +38,7 @@ def search_for(keys: Sequence[Spec], axis: int, shards: int) -> tuple[Bisection,
     return search, cost
 
 
-def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bool) -> Tensor:
+def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bool, however_short: bool) -> Tensor:
     """The one key sorted along its last dim, or the `indices` that sort several, of which the first counts most."""
     shape, specs = keys[0].shape, [key.value.spec for key in keys]
     split = layout.split_of(len(shape) - 1)
@@ -48,7 +48,7 @@ def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bo
     if indices:
         specs.append(Spec(shape, position_dtype(shape[-1])))
         columns = per_shard(_order_shard, keys, specs, layout)
-    elif windows.suits(specs[0], group.size):
+    elif windows.suits(specs[0], group.size, however_short):
         *columns, ranges = windows.partitioned(keys[0], layout, cuts)
     else:
         columns = [_SortShard.record(keys, specs[0], layout)]

@@ -77,7 +77,7 @@ class Sort(Composite):
         rows: list[Any] = [np.moveaxis(key, self.axis, -1) for key in keys]
         layout = exact_layout(rows[0])
         assert layout is not None
-        found: Any = sorted_across(rows, layout, self.name, self.gives_indices)
+        found: Any = sorted_across(rows, layout, self.name, self.gives_indices, self.always_across)
         return np.moveaxis(found, -1, self.axis)
 
     def kernel(self, shard: Shard, *keys: Array, out: Array) -> None:
@@ -94,6 +94,7 @@ class Sort(Composite):
         yield Example(lambda x: (np.sort(x, 0), np.sort(x), np.sort(x, None)), [(5, 3)], ["float64", "int8", "bool"])
         dtypes = ["float64", "int8", "bool"]
         yield Example(lambda x: apply(Sort(0, True), x[::-1]), [(7, 2)], dtypes, lambda x: np.sort(x, 0))
+        yield Example(lambda x: apply(Sort(0, True), x), [(11,)], ["float64", "int32"], np.sort)
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,9 @@ MARGIN = 2 * math.isqrt(SAMPLES)
 """Four standard deviations of the median's place in the sample."""
 
 
-def suits(x: Spec, shards: int) -> bool:
+def suits(x: Spec, shards: int, however_short: bool) -> bool:
     is_plain = x.dtype.kind in "iuf" and x.dtype.itemsize in (4, 8)
-    return is_plain and x.ndim == 1 and x.size >= LEAST_LENGTH and shards <= MOST_SHARDS
+    return is_plain and x.ndim == 1 and (however_short or x.size >= LEAST_LENGTH) and shards <= MOST_SHARDS
 
 
 def partitioned(x: Tensor, layout: Layout, cuts: Sequence[int]) -> tuple[Tensor, Tensor]:
