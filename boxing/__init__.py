@@ -29,6 +29,7 @@ from boxing.sparse.statistics import mean_stddev
 from boxing.training import optim
 from boxing.training.accuracy import check_accuracy
 from boxing.training.checkpoints import load_checkpoint, save_checkpoint
+from boxing.training.recompute import recompute
 from boxing.training.strategies import Strategy, annotate
 
 __version__ = "0.1.0"
@@ -77,6 +78,7 @@ __all__ = [
     "optim",
     "plan_of",
     "rank",
+    "recompute",
     "reduce_scatter",
     "reshard",
     "save",

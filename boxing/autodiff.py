@@ -8,8 +8,12 @@ from typing import Any
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
 from boxing.ir import Node, Value
 from boxing.ir.spec import is_inexact
+from boxing.ir.structure import To
+from boxing.layouts import Layout
+from boxing.layouts.volumes import are_disjoint
 from boxing.ops.creation import zeros_like
 from boxing.ops.elementwise.stop_gradient import StopGradient
+from boxing.ops.gradients import can_reshard
 from boxing.recording import Tape, Tensor, apply
 from boxing.recording.operand import Operand
 from boxing.recording.overloading import overloaded
@@ -117,6 +121,8 @@ class _Backward:
                 f"the gradient method of {node.op.name} must return a list of {len(args)}, one for each argument.",
                 node.source,
             )
+        if isinstance(node.op, To):
+            pulled = [_handed_back(pulled[0], args[0], node.op.layout)]
         for arg, gradient in zip(node.args, pulled):
             if arg in self.active:
                 # An op may give a function, so that a gradient which nobody wants is never recorded.
@@ -129,6 +135,19 @@ class _Backward:
         if gradient is not None:
             fitted = _unbroadcast(self.tape.tensor(gradient), arg, node).astype(arg.dtype)
             self.grads[arg] = self.grads[arg] + fitted if arg in self.grads else fitted
+
+
+def _handed_back(gradient: Tensor, sent: Tensor, target: Layout) -> Tensor:
+    """The gradient of a hand-over returns to the stage that sent it, so that each stage does its own backward pass."""
+    home = sent.tape.written_layout(sent.value)
+    if (
+        home is None
+        or home.mesh == target.mesh
+        or not are_disjoint(home.mesh, target.mesh)
+        or not can_reshard(gradient)
+    ):
+        return gradient
+    return apply(To(home.without_partial(), asker="the gradient of .to"), gradient)
 
 
 def _unbroadcast(gradient: Tensor, arg: Value, node: Node) -> Tensor:

@@ -21,7 +21,7 @@ from boxing.schedule.compiled import Compiled
 def compile(graph: Graph, **options: Any) -> Plan:
     """Plan a graph's computation and communication. Needs no MPI, and leaves the graph as it was.
 
-    The options are optimize, disable, bucket_bytes, topology, memory_limit, implicit, reduce_avg
+    The options are optimize, disable, bucket_bytes, topology, memory_limit, implicit, reduce_avg, reduce_dtype
     and reproducible.
     """
     if not isinstance(graph, Graph):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ __all__ = ["Linear", "Op", "Rule", "Shard", "Spec", "apply", "apply_all"]
 
 class Op(ir.Op):
     """Subclass this as a frozen dataclass of the op's parameters, with `infer`, `rule`, `kernel` and `gradient`."""
+
+    runs_user_code: ClassVar[bool] = True
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
         kernel = super().bind(shard, list(map(read_only, args)), outs)

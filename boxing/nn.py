@@ -6,6 +6,7 @@ Half-precision tensors are worked on in float32 and converted back.
 from __future__ import annotations
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from boxing.errors import ArgumentError, DTypeError, ShapeError
 from boxing.ir.spec import accumulator
 from boxing.ops.attention.ops import attention
 from boxing.ops.elementwise.activations import NormalCdf, Peak, Sigmoid
+from boxing.ops.random.seeded import Random
 from boxing.ops.reductions.counting import CheckedClasses
 from boxing.ops.reductions.reduce import axes_of, mean_dtype
 from boxing.recording import Tensor, apply, tape_of
@@ -22,6 +24,7 @@ from boxing.recording.overloading import overloaded
 __all__ = [
     "attention",
     "cross_entropy",
+    "dropout",
     "gelu",
     "layer_norm",
     "log_softmax",
@@ -135,16 +138,38 @@ def rms_norm(x: Tensor, weight: Any = None, eps: float = 1e-6) -> Tensor:
     return _restored(y if weight is None else y * weight, x, weight)
 
 
+def _share(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ArgumentError(f"{name} is {value!r}. Give a Python number from 0 to 1; under bx.jit, name it in static=.")
+    return float(value)
+
+
 @overloaded
-def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, reduction: str = "mean") -> Tensor:
+def dropout(x: Tensor, rate: float, seed: Any, step: Any = 0) -> Tensor:
+    """Zero each element with probability `rate`, and divide the others by `1 - rate`.
+
+    The mask depends only on the shape, `seed` and `step`. Give each call its own seed, an integer or a tuple of them.
+    For a new mask in each run, `step` is a 0-d integer tensor.
+    """
+    wide, rate = _working(x), _share(rate, "the rate")
+    kept: Any = Random(x.tape).uniform(x.shape, seed=seed, step=step, dtype="float32")
+    if rate == 0:
+        return _restored(wide, x)
+    return _restored(np.where(kept >= rate, wide * (1 / (1 - rate) if rate < 1 else 1), 0), x)
+
+
+@overloaded
+def cross_entropy(
+    logits: Tensor, labels: Any, ignore_index: int | None = None, reduction: str = "mean", label_smoothing: float = 0.0
+) -> Tensor:
     """`-log_softmax(logits)` at integer `labels`, with the classes along the last dim.
 
     Rows whose label is `ignore_index` count for nothing. `reduction` is "mean" over the other rows,
-    "sum", or "none" for one loss a row.
+    "sum", or "none" for one loss a row. `label_smoothing` is the share of each label that is spread over all classes.
     """
     if reduction not in ("mean", "sum", "none"):
         raise ArgumentError(f'reduction is {reduction!r}. Give "mean", "sum" or "none".')
-    wide = _working(logits)
+    wide, smoothing = _working(logits), _share(label_smoothing, "label_smoothing")
     labels = logits.tape.tensor(labels)
     if logits.ndim == 0 or labels.shape != logits.shape[:-1]:
         raise ShapeError(
@@ -159,6 +184,8 @@ def cross_entropy(logits: Tensor, labels: Any, ignore_index: int | None = None, 
     picked = np.take_along_axis(shifted, np.expand_dims(labels, -1), -1)
     # As a sum of one term, the picks can share an all-reduce with the sums of the rows.
     logs, picked = np.log(np.exp(shifted).sum(-1, keepdims=True)).squeeze(-1), picked.sum(-1)
+    if smoothing:
+        picked = (1 - smoothing) * picked + smoothing * shifted.mean(-1)
     if counted is not None:
         logs, picked = np.where(counted, logs, 0), np.where(counted, picked, 0)
     if reduction == "none":

@@ -2,6 +2,7 @@
 
     mpirun -n 4 python examples/llama.py generate --strategy 2d --mesh data=2,model=2 --prompt "The sea" --tokens 16
     mpirun -n 2 python examples/llama.py train --strategy fsdp --text book.txt --checkpoint run.safetensors
+    mpirun -n 4 python examples/llama.py train --mesh stage=2,data=2 --micro-batches 4 --batch 8 --text book.txt
     python examples/llama.py plan
 
 generate and train need: pip install "lazy-boxing[llama,mpich]"
@@ -20,7 +21,7 @@ from llm.model import STRATEGIES, make_strategy
 
 import boxing as bx
 
-AXES = "data", "model"
+AXES = "stage", "data", "model"
 
 
 def generate(options):
@@ -40,7 +41,7 @@ def train(options):
     text = read_text(options.text, options.encoding)
     folder, config, tokenizer, strategy = open_model(options)
     ids = tokenizer.encode(text).ids
-    trainer = Trainer(config, strategy, ids, options.batch, options.length)
+    trainer = Trainer(config, strategy, ids, options.batch, options.length, micro_batches=options.micro_batches)
     if checkpoint.exists():
         trainer.resume_from(checkpoint)
     else:
@@ -54,13 +55,17 @@ def train(options):
             if step % options.save_every == 0 or step == options.steps:
                 bx.save_checkpoint(checkpoint, trainer.exe)
     if bx.rank() == 0:
-        print(f"{checkpoint} is at step {trainer.steps_done}" + (f", loss {loss:.4f}" if first < options.steps else ""))
+        print(
+            f"{checkpoint} is at step {max(options.steps, first)}"
+            + (f", loss {loss:.4f}" if first < options.steps else "")
+        )
 
 
 def plan(options):
     config = replace(LLAMA_70B, layers=options.layers)
     mesh = options.mesh or default_mesh(options.strategy, 256, config)
-    graph = record_training(config, make_strategy(options.strategy, mesh, config), options.batch, options.length)
+    strategy = make_strategy(options.strategy, mesh, config)
+    graph = record_training(config, strategy, options.batch, options.length, options.micro_batches)
     limit = options.memory_limit and options.memory_limit * 2**30
     compiled = bx.compile(graph, memory_limit=limit)
     count = sum(math.prod(shape) for shape, _ in config.weights().values())
@@ -100,8 +105,12 @@ def mesh_argument(text):
     pairs = [[side.strip() for side in part.partition("=")[::2]] for part in text.split(",")]
     sizes = {name: positive(size) for name, size in pairs if name in AXES}
     if len(sizes) < len(pairs):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a mesh. Name data, model or both, as in data=2,model=2")
-    return bx.Mesh(**sizes, **{name: 1 for name in AXES if name not in sizes})
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a mesh. Name data, model or both, and perhaps stage, as in stage=2,data=2"
+        )
+    stages = sizes.pop("stage", 1)
+    sizes |= {name: 1 for name in AXES[1:] if name not in sizes}
+    return bx.Mesh(stage=stages, **sizes) if stages > 1 else bx.Mesh(**sizes)
 
 
 def positive(text):
@@ -129,7 +138,11 @@ def argument_parser():
             sub.add_argument(flag, default=default, help=shown, **more)
 
         option("--strategy", strategy, "how the model is split", choices=STRATEGIES)
-        option("--mesh", None, "such as data=2,model=2; by default one that suits the strategy", type=mesh_argument)
+        option(
+            "--mesh", None, "such as stage=2,data=2,model=2; by default one that suits the strategy", type=mesh_argument
+        )
+        if run is not generate:
+            option("--micro-batches", 1, "parts of a batch, which keep the stages busy together", type=positive)
         if run is not plan:
             option("--model", DEFAULT_MODEL, "a name on the Hugging Face Hub, or a folder")
         return option

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
 from boxing.cost.model import Topology
-from boxing.errors import ArgumentError, UnknownNameError
+from boxing.errors import ArgumentError, BoxingError, UnknownNameError
+from boxing.ir.spec import DType, as_dtype
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Options:
     implicit: str = "allow"
     reduce_avg: bool = True
     reproducible: bool = False
+    reduce_dtype: DType | None = None
 
     def runs(self, name: str) -> bool:
         # Even the baseline computes nothing that is never read.
@@ -44,12 +47,21 @@ def parse_options(given: dict[str, Any], switches: Iterable[str]) -> Options:
     for name in {"optimize", "reduce_avg", "reproducible"} & chosen.keys():
         if chosen[name] not in (True, False):
             raise ArgumentError(f"{name} is {chosen[name]!r}. Give True or False.")
+    if "reduce_dtype" in chosen:
+        chosen["reduce_dtype"] = _half_dtype(chosen["reduce_dtype"])
     options = Options(**chosen)
     if options.implicit not in ("allow", "warn", "error"):
         raise ArgumentError(f'implicit is {options.implicit!r}. Give "allow", "warn" or "error".')
     if not isinstance(options.topology, Topology):
         raise ArgumentError(f"topology is {options.topology!r}. Give a bx.Topology.")
     return options
+
+
+def _half_dtype(given: Any) -> DType:
+    with suppress(BoxingError):
+        if (dtype := as_dtype(given)).name in ("bfloat16", "float16"):
+            return dtype
+    raise ArgumentError(f'reduce_dtype is {given!r}. Give "bfloat16" or "float16", or leave it out for float32.')
 
 
 def _check_names(names: Iterable[str], known: Iterable[str], what: str) -> None:

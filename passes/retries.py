@@ -17,8 +17,9 @@ from boxing.cost.model import Topology, bytes_received, communication_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
 from boxing.passes.manager import Context, Stages, run_phases
-from boxing.passes.memory.memory_limit import MemoryPolicy, TooLarge, fit_memory
+from boxing.passes.memory.memory_limit import Attempt, MemoryPolicy, TooLarge, fit_memory, require_room_for_inputs
 from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
+from boxing.passes.memory.regather import transient_variables
 from boxing.passes.options import Options
 from boxing.passes.pipeline import BUCKET, KERNELS, ORDER, OVERLAP, PLACE, PREPARE, ROUTE, SIMPLIFY
 from boxing.passes.scheduling.bucket_collectives import bucket_collectives
@@ -65,13 +66,14 @@ def placed_as_written(recorded: Program, options: Options) -> Program:
 
 
 def _compile(recorded: Program, context: Context) -> Compilation:
+    if context.options.memory_limit is not None:
+        require_room_for_inputs(recorded, context.options.memory_limit)
     stages = {"record": recorded}
     written = run_phases([PREPARE], recorded, context, stages)
     routed, baseline = _shard(written, context, stages)
     report_implicit(written, routed, context.layout_topology, context.options.implicit)
-    compiled = _schedule(run_phases([ORDER], routed, context, stages), context, stages)
-    verify_scheduled(compiled.program)
-    return Compilation(compiled, memory_profile(compiled), baseline, stages)
+    compiled, memory, stages = _schedule(run_phases([ORDER], routed, context, stages), context, stages)
+    return Compilation(compiled, memory, baseline, stages)
 
 
 def _shard(written: Program, context: Context, stages: Stages) -> tuple[Program, Program]:
@@ -125,18 +127,19 @@ def _calls(program: Program) -> int:
     return sum(map(communicates, program))
 
 
-def _schedule(routed: Program, context: Context, stages: Stages) -> Compiled:
-    options, policy = context.options, context.policy
+def _schedule(routed: Program, context: Context, stages: Stages) -> Attempt:
+    """With no limit, ZeRO's stage 3 holds few gathered weights. With one, it holds as many as fit."""
+    options = context.options
     tiles = options.runs("fuse_kernels") and not options.reproducible
 
-    def scheduled(policy: MemoryPolicy, stages: Stages) -> Compiled:
-        program = run_phases([BUCKET, OVERLAP, KERNELS], routed, replace(context, policy=policy), stages)
-        return Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"), tiles)
+    def attempt(policy: MemoryPolicy) -> Attempt:
+        tried = dict(stages)
+        program = run_phases([BUCKET, OVERLAP, KERNELS], routed, replace(context, policy=policy), tried)
+        verify_scheduled(program)
+        compiled = Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"), tiles)
+        return Attempt(compiled, memory_profile(compiled), tried)
 
-    def attempt(policy: MemoryPolicy) -> tuple[Program, MemoryProfile]:
-        compiled = scheduled(policy, {})
-        return compiled.program, memory_profile(compiled)
-
-    if options.memory_limit is not None:
-        policy = fit_memory(routed, options.memory_limit, options.bucket_bytes, options.runs("regather"), attempt)
-    return scheduled(policy, stages)
+    if options.memory_limit is None:
+        return attempt(context.policy._replace(regathered=transient_variables(stages["record"])))
+    may_evict = options.runs("regather") or options.runs("recompute")
+    return fit_memory(routed, options.memory_limit, options.bucket_bytes, may_evict, attempt)

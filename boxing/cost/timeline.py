@@ -12,6 +12,7 @@ from boxing.cost.model import collective_time, node_seconds
 from boxing.cost.topology import Topology
 from boxing.ir import Node, Program, Value
 from boxing.layouts import Mesh
+from boxing.layouts.volumes import are_disjoint
 from boxing.schedule.collective import Collective, Wait
 
 Span = tuple[float, float]
@@ -84,6 +85,9 @@ class Clocks:
 
     def _send(self, node: Node, meshes: tuple[Mesh, ...], reached: float) -> Span:
         time = collective_time(node, self.topology)
+        if not time.network and are_disjoint(meshes[0], meshes[-1]):
+            # The data lies in shared memory until its receiver comes for it.
+            reached = self.now(meshes[0])
         start = max([reached, *(self._latest(self._link, mesh) for mesh in meshes)])
         arrival = start + time.latency + time.network
         self._link |= dict.fromkeys(meshes, arrival)

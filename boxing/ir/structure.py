@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from boxing.ir.literal import Literal
-from boxing.ir.op import Array, Op, Shard
+from boxing.ir.op import Aliasing, Array, Op, Shard
 from boxing.ir.packets import Packer
 from boxing.ir.rule import Rule
 from boxing.ir.spec import Spec
@@ -86,9 +86,34 @@ class To(Op):
     """The lines of other boxings that passes folded into this one."""
     asker: str = field(default=".to", compare=False, repr=False)
     """What reports blame for it."""
+    transient: bool = field(default=False, repr=False)
+    """Whether it gathers a variable that is split to save memory, so that the result should not be held unused."""
 
     def infer(self, arg: Spec) -> Spec:
         return arg
+
+    def gradient(self, grad: Any, result: Any, arg: Any) -> Sequence[Any]:
+        return [grad]
+
+
+@dataclass(frozen=True)
+class Border(Op):
+    """Marks a value as it enters or leaves a call of a `bx.recompute` function. Scheduling removes it."""
+
+    call: int
+    leaves: bool
+
+    def infer(self, arg: Spec) -> Spec:
+        return arg
+
+    def rule(self, arg: Spec) -> Rule:
+        return Rule.rearranging([range(arg.ndim)], range(arg.ndim))
+
+    def kernel(self, shard: Shard, arg: Array, out: Array) -> None:
+        out[...] = arg
+
+    def aliasing(self, arg: Spec) -> Aliasing:
+        return Aliasing(keeps_contiguous=True)
 
     def gradient(self, grad: Any, result: Any, arg: Any) -> Sequence[Any]:
         return [grad]

@@ -27,6 +27,8 @@ class Traits:
     """The result is its one argument with the dims in another order, which is free in any layout."""
     only_broadcasts: ClassVar[bool] = False
     """The result repeats its one argument, as an elementwise op would by itself."""
+    runs_user_code: ClassVar[bool] = False
+    """Its kernel may take far longer than its operands' sizes suggest."""
     lower_triangular: ClassVar[bool] = False
     """The result has only zeros above its diagonal."""
 

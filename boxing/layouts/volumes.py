@@ -78,3 +78,9 @@ def already_held(source: Layout, target: Layout, shape: Shape) -> Counts:
 def lacking(source: Layout, target: Layout, shape: Shape) -> int:
     """Elements that the ranks together need for `target` and don't have under `source`."""
     return int((held(target, shape) - already_held(source, target, shape)).sum(dtype=np.float64))
+
+
+@lru_cache(maxsize=4096)
+def are_disjoint(mesh: Mesh, other: Mesh) -> bool:
+    """Whether they have no rank in common, as the stages of a pipeline."""
+    return mesh.positions.keys().isdisjoint(other.positions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ def read_only(array: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class LocalMap(Local):
+    runs_user_code: ClassVar[bool] = True
     function: Callable[..., Any]
     with_slices: bool
     source: str = field(compare=False)

@@ -16,6 +16,7 @@ from boxing.ir.written import extend_written
 from boxing.layouts import Layout
 from boxing.recording.dispatch import refuse_lookalike
 from boxing.recording.operand import Operand
+from boxing.recording.regions import OPEN_REGIONS, entered
 from boxing.recording.tensor import Tensor
 
 
@@ -36,13 +37,19 @@ class Tape:
         self._positions_count = 0
 
     def record(self, op: Op, args: Sequence[Any] = ()) -> tuple[Tensor, ...]:
-        values = tuple([self.tensor(arg).value for arg in args])
+        if regions := OPEN_REGIONS.get():
+            tensors, source = list(map(self.tensor, args)), self.source_override or user_line()
+            values = tuple([entered(self.nodes, tensor.value, tensor.op, source) for tensor in tensors])
+        else:
+            values = tuple([self.tensor(arg).value for arg in args])
         label = op.key if isinstance(op, Input) else values[0].label if isinstance(op, To) else op.name
         results = tuple([Value(spec, label) for spec in result_specs(op, [value.spec for value in values])])
         for result in results:
             within_limits(result.shape)
         node = Node(op, values, results, self.source_override or user_line())
         self.nodes.append(node)
+        for region in regions:
+            region.inside.update(results)
         return tuple([Tensor(self, result, op) for result in results])
 
     def tensor(self, value: Any, dtype: Any = None) -> Tensor:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from boxing.cost.model import is_free
+from boxing.cost.timeline import meshes_of
 from boxing.errors import short_line
 from boxing.ir import Node, Spec, Value
 from boxing.layouts import Layout
@@ -20,7 +22,7 @@ from boxing.reports.stages import pass_table
 from boxing.reports.summary import folded, notes
 from boxing.reports.surprises import surprises
 from boxing.reports.traffic_matrix import Floats, TrafficMatrices
-from boxing.schedule.collective import Wait
+from boxing.schedule.collective import Collective, Wait
 from boxing.wording import numbers, printable
 
 MOST_MATRICES = 200
@@ -47,6 +49,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
     tensor_at = {value: index for index, value in enumerate(maker)}
     lines: _Index[str] = _Index()
     maps: _Index[tuple[Layout, Spec, str]] = _Index()
+    stages = _stages(steps)
     timeline = facts.timeline
     span = dict(zip(facts.program, timeline.spans))
     idle = {maker[node.args[0]]: span[node] for node in facts.program if isinstance(node.op, Wait)}
@@ -61,6 +64,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
             "results": [tensor_at[result] for result in node.results],
             "span": span[node],
             "place": place,
+            "stage": stages.get(frozenset(meshes_of(node)[0].ranks), 0),
         }
 
     def tensor(value: Value) -> dict[str, Any]:
@@ -104,6 +108,7 @@ def page_data(facts: Facts) -> dict[str, Any]:
         "seconds": timeline.seconds,
         "waiting": timeline.waiting,
         "steps": list(map(step, steps, _places(steps))),
+        "stages": [f"rank{'s' if len(ranks) > 1 else ''} {numbers(sorted(ranks))}" for ranks in stages],
         "tensors": list(map(tensor, maker)),
         "collectives": list(map(collective, facts.transfers)),
         "folds": [[transfer.number - 1 for transfer in fold] for fold in folded(facts.transfers)],
@@ -118,6 +123,13 @@ def page_data(facts: Facts) -> dict[str, Any]:
         "maps": [_shard_map(*key) for key in maps],
         "lines": [{"where": printable(short_line(source)), "code": printable(code_at(source))} for source in lines],
     }
+
+
+def _stages(steps: Iterable[Node]) -> dict[frozenset[int], int]:
+    """The row of each set of ranks that computes. Empty where one row will do."""
+    working = {meshes_of(node)[0] for node in steps if not is_free(node) and not isinstance(node.op, Collective)}
+    found = sorted({frozenset(mesh.ranks) for mesh in working}, key=sorted)
+    return {ranks: row for row, ranks in enumerate(found)} if len(found) > 1 else {}
 
 
 def _shard_map(layout: Layout, spec: Spec, written: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from boxing.ir import Node, Value
 from boxing.ir.structure import Input
 from boxing.layouts import Layout
 from boxing.reports.facts import Facts
+from boxing.reports.widening import silent_widenings
 from boxing.schedule.collective import Collective
 from boxing.schedule.fused import step_name
 from boxing.wording import size
@@ -20,6 +21,7 @@ LARGE = 64 << 20
 SKEW = 1.5
 LEAST_SKEWED_BYTES = 64 << 10
 HEAVY_FLOPS = 1e9
+LEAST_WIDENED_BYTES = 1 << 20
 
 
 class Surprise(NamedTuple):
@@ -33,7 +35,7 @@ class Surprise(NamedTuple):
 def surprises(facts: Facts) -> list[Surprise]:
     """The costliest first, and one for each line and kind."""
     alike: dict[Hashable, list[Surprise]] = defaultdict(list)
-    for found in (*_gathered(facts), *_copied_inputs(facts), *_skewed(facts), *_repeated_work(facts)):
+    for found in (*_gathered(facts), *_copied_inputs(facts), *_skewed(facts), *_repeated_work(facts), *_widened(facts)):
         alike[found.code, found.source].append(found)
     worst = []
     for repeats in alike.values():
@@ -103,3 +105,20 @@ def _repeated_work(facts: Facts) -> Iterator[Surprise]:
                 f"Split one of its arguments along {_along(layout)} to share the work."
             )
             yield Surprise("repeated_work", message, node, node.source, sum(arg.shard_bytes for arg in node.args))
+
+
+def _widened(facts: Facts) -> Iterator[Surprise]:
+    steps = {node.source: node for node in reversed(facts.program) if node.results}
+    for node, half in silent_widenings(facts.compilation.stages["record"], LEAST_WIDENED_BYTES):
+        result = node.results[0]
+        if node.op.elementwise:
+            remedy = f"Make its other operands {half} too, as in x * x.dtype.type(0.5)"
+        else:
+            remedy = f"Give both operands as {half}, to np.dot or np.einsum"
+        message = (
+            f"{node.op.name} of {half} gives {result.dtype} {result.shape}, by NumPy's promotion. {remedy}, or "
+            "convert the result with .astype."
+        )
+        # A fused kernel has the line of only one of its ops.
+        step = steps.get(node.source) or facts.program[0]
+        yield Surprise("widened", message, step, node.source, result.spec.size * result.dtype.itemsize)

@@ -60,6 +60,8 @@ class Collective(Op):
     """One for each member."""
     unfused: str = field(default="", compare=False, repr=False)
     """Why it did not join the collective before it."""
+    round: int = field(default=0, repr=False)
+    """Only collectives of one round may fuse. A pipeline's tasks have positive ones, and repeats negative ones."""
 
     @property
     def name(self) -> str:

@@ -16,8 +16,8 @@ from boxing.ops.composite import Composite
 from boxing.ops.local import Local, per_shard
 from boxing.recording import Tensor
 from boxing.sparse.formats import INT32, INT64, Request, Wire, index_dtype, row_words, rows_in
-from boxing.sparse.inputs import Jagged, loops
-from boxing.sparse.placed import moved, settled
+from boxing.sparse.inputs import Jagged, UnpaddedLengths, loops
+from boxing.sparse.placed import cuts_of, moved, settled
 from boxing.sparse.routing import Grid, exchange_ids
 from boxing.sparse.row_gradients import GradientTerm, RowGradient, RowUpdate, by_sender, needed_for_update, offsets_of
 
@@ -90,8 +90,11 @@ class FetchRows(_LookUp):
                 table.take(request.ids, 0, rows, mode="clip")
 
 
+@dataclass(frozen=True)
 class RestoreOrder(_LookUp):
     """Its last two arguments, the table and the received requests, are for the gradient."""
+
+    padding: int | None
 
     def kernel(self, shard: Shard, sent: Array, replies: Array, *_: Array, out: Array) -> None:
         out.fill(0)
@@ -103,26 +106,39 @@ class RestoreOrder(_LookUp):
         self, grad: Tensor, result: Tensor, sent: Tensor, replies: Tensor, table: Tensor, received: Tensor
     ) -> Sequence[Tensor | None]:
         grid = self.grid
-        dealt = DealRows.record([(sent, grid.sent), (grad, grid.bags.layout)], replies.value.spec, grid.sent, grid)
+        starts = cuts_of(grid.table, 0, len(table))[:-1]
+        frozen = () if self.padding is None else tuple(self.padding - start for start in starts)
+        operands = [(sent, grid.sent), (grad, grid.bags.layout)]
+        dealt = DealRows.record(operands, replies.value.spec, grid.sent, grid, frozen)
         return [None, None, self.table_gradient(table, received, dealt), None]
 
 
+@dataclass(frozen=True)
 class DealRows(_LookUp):
     """The opposite of `RestoreOrder`."""
+
+    padding: tuple[int, ...]
+    """The id whose gradient is zero, as each shard of the table numbers it."""
 
     def kernel(self, shard: Shard, sent: Array, grad: Array, out: Array) -> None:
         _, length, width = grad.shape
         _start_replies(sent, out, width, grad.dtype)
-        for request, rows in _replies(self.grid.wire, sent, out, width, grad.dtype):
+        for shard_number, (request, rows) in enumerate(_replies(self.grid.wire, sent, out, width, grad.dtype)):
             rows[...] = grad[np.divmod(_places(request, length), max(length, 1))]
+            if self.padding:
+                rows[request.ids.astype(INT64) == self.padding[shard_number]] = 0
 
 
-def embedding_bag(table: Any, bags: Jagged, mode: str = "sum", weights: Jagged | None = None) -> Tensor:
+def embedding_bag(
+    table: Any, bags: Jagged, mode: str = "sum", weights: Jagged | None = None, padding_idx: int | None = None
+) -> Tensor:
     """For each bag of ids, the sum or the mean of its rows of `table`, split as the bags are. An empty bag gives 0.
 
-    `weights` is a jagged input with a factor for each id. A mean divides by the number of ids.
+    `weights` is a jagged input with a factor for each id. A mean divides by the number of ids. The id
+    `padding_idx` is left out of the sum, the count and the gradient.
     """
     table = _checked_table(table, bags, "embedding_bag")
+    padding = _padding_row(padding_idx, table)
     if mode not in ("sum", "mean"):
         raise ArgumentError(f'mode is {mode!r}. Use "sum" or "mean", or bx.embedding for rows that are not pooled.')
     if weights is not None:
@@ -132,14 +148,25 @@ def embedding_bag(table: Any, bags: Jagged, mode: str = "sum", weights: Jagged |
             raise LayoutError("the weights and the bags differ in batch or in layout. Declare them alike.")
     wire = Wire(index_dtype(len(table)), table.dtype, weights is not None)
     grid = Grid(bags.rows, settled(table, bags.layout.mesh), wire)
-    _, received = exchange_ids(grid, table, bags, weights, None, "embedding_bag")
+    _, received = exchange_ids(grid, table, bags, weights, None, "embedding_bag", padding)
     spec = Spec((bags.shape[0], table.shape[1]), table.dtype)
     sums: Tensor = EmbeddingBag.record([(table, grid.table), (received, grid.received)], spec, grid.result, grid)
-    return sums if mode == "sum" else sums / bags.lengths.clip(1, None).astype(table.dtype)[:, None]
+    if mode == "sum":
+        return sums
+    spec = Spec(bags.shape, INT64)
+    counts = (
+        bags.lengths
+        if padding is None
+        else UnpaddedLengths.record([bags.operand], spec, bags.layout, bags.rows, padding)
+    )
+    return sums / counts.clip(1, None).astype(table.dtype)[:, None]  # type: ignore[no-any-return]
 
 
-def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
-    """Each bag's rows of `table` in the order of its ids, and then zeros: a (bags, max_length, width) tensor."""
+def embedding(table: Any, bags: Jagged, max_length: int, padding_idx: int | None = None) -> Tensor:
+    """Each bag's rows of `table` in the order of its ids, and then zeros: a (bags, max_length, width) tensor.
+
+    The row `padding_idx` is looked up like any other, but its gradient is zero.
+    """
     table = _checked_table(table, bags, "embedding")
     if not isinstance(max_length, int | np.integer) or max_length < 0:
         raise ArgumentError(f"max_length is {max_length!r}. Give the most ids that one bag may have.")
@@ -153,7 +180,15 @@ def embedding(table: Any, bags: Jagged, max_length: int) -> Tensor:
     replies = moved(FetchRows.record(owned, VarlenSpec(shape, INT64), grid.received, grid), grid.sent, "embedding")
     operands = [(sent, grid.sent), (replies, grid.sent), *owned]
     padded = Spec((bags.shape[0], int(max_length), table.shape[1]), table.dtype)
-    return RestoreOrder.record(operands, padded, bags.layout, grid)
+    return RestoreOrder.record(operands, padded, bags.layout, grid, _padding_row(padding_idx, table))
+
+
+def _padding_row(padding_idx: Any, table: Tensor) -> int | None:
+    if padding_idx is None:
+        return None
+    if not isinstance(padding_idx, int | np.integer) or not -len(table) <= padding_idx < len(table):
+        raise ArgumentError(f"padding_idx is {padding_idx!r}. Give the number of one of the table's {len(table)} rows.")
+    return int(padding_idx) % len(table)
 
 
 def _checked_table(table: Any, bags: Jagged, call: str) -> Tensor:

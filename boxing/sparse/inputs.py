@@ -92,6 +92,15 @@ class BagLengths(OnRows):
         np.subtract(offsets[1:], offsets[:-1], out)
 
 
+@dataclass(frozen=True)
+class UnpaddedLengths(OnRows):
+    padding: int
+
+    def kernel(self, shard: Shard, packets: Array, out: Array) -> None:
+        bags = self.block(shard, packets)
+        out[...] = np.diff(bags.only(bags.values != self.padding).offsets)
+
+
 class Jagged(RaggedInput):
     """A batch of bags, each a list of ids or of weights. `g.jagged_input` makes one."""
 

@@ -82,6 +82,8 @@ class Bucketize(OnRows):
     edges: tuple[int, ...] = field(repr=False)
     max_length: int | None
     """For a look-up that is not pooled."""
+    skipped: int | None
+    """An id that is left out."""
 
     def kernel(self, shard: Shard, *inputs: Array, out: Array) -> None:
         own, packets = shard.args[0][0][0], [each[0] for each in inputs]
@@ -91,6 +93,10 @@ class Bucketize(OnRows):
         faults = Faults(self.rows.excess(packets[0]), self.weights.excess(packets[1]) if self.weights else 0)
         if not any(faults):
             faults = self._faults(bags, lengths, weights, self.rows.cuts[own])
+        if self.skipped is not None and not any(faults):
+            kept = bags.values != self.skipped
+            bags, weights = bags.only(kept), weights.only(kept) if weights else None
+            lengths = np.diff(bags.offsets)
         if any(faults) or not len(bags.values):
             for packet in requests:
                 self.wire.start(packet, len(lengths), 0, faults).counts.fill(0)
@@ -131,14 +137,20 @@ def _read_faults(shard: Shard, requests: Array, out: Array) -> None:
 
 
 def exchange_ids(
-    grid: Grid, table: Tensor, bags: Jagged, weights: Jagged | None, max_length: int | None, call: str
+    grid: Grid,
+    table: Tensor,
+    bags: Jagged,
+    weights: Jagged | None,
+    max_length: int | None,
+    call: str,
+    skipped: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The requests as they are sent, and as they are received. Every rank learns of any sender's faults."""
     rows, weight_rows, edges = grid.bags, None if weights is None else weights.rows, cuts_of(grid.table, 0, len(table))
     shape = rows.shards, len(edges) - 1, grid.wire.words(rows.most_rows, rows.capacity)
     operands = [each.operand for each in (bags, weights) if each is not None]
     sent = Bucketize.record(
-        operands, VarlenSpec(shape, INT64), grid.sent, rows, weight_rows, grid.wire, edges, max_length
+        operands, VarlenSpec(shape, INT64), grid.sent, rows, weight_rows, grid.wire, edges, max_length, skipped
     )
     received = moved(sent, grid.received, call)
     status = per_shard(

@@ -89,6 +89,10 @@ class Block(NamedTuple):
     values: Array
     columns: Array
 
+    def only(self, kept: Array) -> Block:
+        """Bags with just the values where `kept` is True."""
+        return self._replace(offsets=np.concatenate([[0], kept.cumsum()])[self.offsets], values=self.values[kept])
+
 
 class GivenBags:
     """A `Bags`, or a sequence of sequences, checked against the declared dtype."""

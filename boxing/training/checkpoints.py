@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import hashlib
+import math
 import os
 import secrets
 import stat
@@ -68,14 +69,18 @@ def save_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterab
             draft.unlink()
 
 
-def load_checkpoint(path: str | os.PathLike[str], exe: Executable, names: Iterable[str] | None = None) -> None:
+def load_checkpoint(
+    path: str | os.PathLike[str], exe: Executable, names: Iterable[str] | None = None, reshape: bool = False
+) -> None:
     """Collective: set the variables, or those in `names`, from a safetensors file, index or model folder.
 
     The file may come from any mesh, and its floats may have any width. If it doesn't suit, no variable changes.
+    With `reshape`, a stored tensor may fill a variable of another shape and the same size, in C order.
     """
     source, ports = _checked(path, exe, names)
     store = exe.variables.store
-    tensors = _together(store.team, f"read {source}", lambda: _matching_tensors(source, ports, set(exe.variables)))
+    variables = set(exe.variables)
+    tensors = _together(store.team, f"read {source}", lambda: _matching_tensors(source, ports, variables, reshape))
     _require_same_file(store.team, tensors)
     for name, port in ports.items():
         shards = {rank: addend_of(tensors[name][index], port.layout, rank) for rank, index in port.indices.items()}
@@ -149,7 +154,9 @@ def _write_parts(draft: Path, header: Header, parts: list[Part], lock: bool) -> 
         os.fsync(file.fileno())
 
 
-def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container[str]) -> dict[str, Array]:
+def _matching_tensors(
+    source: Path, ports: dict[str, Port], variables: Container[str], reshape: bool
+) -> dict[str, Array]:
     tensors, matching = open_tensors(source), {}
     if missing := [name for name in ports if name not in tensors]:
         listed = ", ".join(f'"{name}"' for name in missing[:4])
@@ -169,7 +176,11 @@ def _matching_tensors(source: Path, ports: dict[str, Port], variables: Container
                     "Declare that as a variable too and apply it, or load weights that are not quantised."
                 )
         if tensor.shape != shape:
-            raise ShapeError(f'"{name}" is {tensor.shape} in {source}, but the variable is {shape}. Declare it alike.')
+            same_size = tensor.size == math.prod(shape)
+            if not (reshape and same_size):
+                remedy = "Declare it alike, or pass reshape=True." if same_size else "Declare it alike."
+                raise ShapeError(f'"{name}" is {tensor.shape} in {source}, but the variable is {shape}. {remedy}')
+            tensor = tensor.reshape(shape)
         if not np.can_cast(tensor.dtype, dtype) and any(_overflows(tensor[at], dtype) for at in port.indices.values()):
             raise DTypeError(f'"{name}" has values in {source} that are too large for {dtype}. Declare it wider.')
         matching[name] = tensor

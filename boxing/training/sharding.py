@@ -42,7 +42,9 @@ def scattered_variable(
     used = fitted(layout, spec, f'variable "{name}"')
     stored = scattered(used, spec.shape, axes)
     variable = graph.variable(name, shape, dtype, stored, init)
-    return variable if stored == used else pin(variable, used, "using a weight")
+    if stored == used:
+        return variable
+    return apply(To(used, pinned=True, asker="using a weight", transient=True), variable)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from boxing.ir import Shape
 from boxing.ir.spec import as_shape
 from boxing.ir.structure import To
 from boxing.layouts import DimSplit, Layout, Mesh, even_pieces
+from boxing.layouts.volumes import are_disjoint
 from boxing.recording import Tape, Tensor, apply
 from boxing.training.sharding import scattered_variable
 
@@ -42,7 +43,8 @@ _PRESETS = {
     ),
 }
 
-_GOVERNED: WeakKeyDictionary[Tape, Strategy] = WeakKeyDictionary()
+_GOVERNED: WeakKeyDictionary[Tape, dict[Mesh, Strategy]] = WeakKeyDictionary()
+"""A graph's first strategy, and then those of a pipeline's other stages."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Strategy:
     def graph(self) -> Graph:
         """A new graph, in which `bx.annotate` follows this strategy."""
         graph = Graph()
-        _GOVERNED[graph.tape] = self
+        _GOVERNED[graph.tape] = {self.mesh: self}
         return graph
 
     def layout(self, shape: Any, *names: str | None) -> Layout:
@@ -142,8 +144,14 @@ class Strategy:
     def weight(
         self, graph: Graph, name: str, shape: Any, dtype: Any, names: Sequence[str | None], init: Any = None
     ) -> Tensor:
-        """Declare a variable whose dims have these names. Under "fsdp" it is stored split, and gathered for use."""
-        if _GOVERNED.get(graph.tape) is not self:
+        """Declare a variable whose dims have these names. Under "fsdp" it is stored split, and gathered for use.
+
+        The graph may come from a strategy on other ranks, which makes this one's mesh another stage of it.
+        """
+        stages = _GOVERNED.get(graph.tape, {})
+        if stages and all(are_disjoint(mesh, self.mesh) for mesh in stages):
+            stages[self.mesh] = self
+        if stages.get(self.mesh) is not self:
             raise GraphError("this graph doesn't follow this strategy. Make it with strategy.graph().")
         layout = self.layout(shape, *([names] if isinstance(names, str) else names))
         return scattered_variable(graph, name, shape, dtype, layout, init, self._weight_axes)
@@ -156,10 +164,12 @@ def annotate(tensor: Any, *names: str | None) -> Any:
     """
     if not isinstance(tensor, Tensor):
         return tensor
-    strategy = _GOVERNED.get(tensor.tape)
-    if strategy is None:
+    if not (stages := _GOVERNED.get(tensor.tape)):
         _one_for_each_dim(names, tensor.shape)
         return tensor.copy()
+    strategy = next(iter(stages.values()))
+    if len(stages) > 1 and (written := tensor.layout):
+        strategy = stages.get(written.mesh, strategy)
     layout = strategy.layout(tensor.shape, *names)
     return apply(Annotation(layout, pinned=True, asker="annotate"), tensor) if layout.splits else tensor.copy()
 

@@ -7,24 +7,28 @@ import boxing as bx
 from .model import Llama
 
 
-def record_training(config, strategy, batch, length):
+def record_training(config, strategy, batch, length, micro_batches=1):
     model = Llama(config, strategy)
     g, weights = model.graph, list(model.weights.values())
-    loss = model.loss(batch, length)
+    losses, gradients = [], None
+    for loss in model.losses(batch, length, micro_batches):
+        losses.append(loss)
+        terms = bx.grad(loss, weights)
+        gradients = terms if gradients is None else [total + term for total, term in zip(gradients, terms)]
     optimizer = bx.optim.AdamW(
         g.input("lr", (), "float64", model.whole),
         weight_decay=lambda name: 0.0 if "norm" in name else 0.01,
         clip_norm=1.0,
     )
-    g.output("gradient_norm", optimizer.step(g, weights, bx.grad(loss, weights)), model.whole)
-    g.output("loss", loss, model.whole)
+    g.output("gradient_norm", optimizer.step(g, weights, gradients), model.whole)
+    g.output("loss", sum(losses[1:], losses[0]), model.whole)
     return g
 
 
 class Trainer:
     """Trains on windows of `ids`, from the weights in a file or folder, or from where a checkpoint stopped."""
 
-    def __init__(self, config, strategy, ids, batch, length, transport="auto"):
+    def __init__(self, config, strategy, ids, batch, length, transport="auto", micro_batches=1):
         if not length < len(ids) or length > config.context:
             raise ValueError(
                 f"windows of {length} tokens need a text of more than that, and this one has {len(ids)}; the model "
@@ -32,7 +36,8 @@ class Trainer:
             )
         self.config, self.batch = config, batch
         self.windows = np.lib.stride_tricks.sliding_window_view(np.asarray(ids, "int64"), length + 1)
-        self.exe = bx.compile(record_training(config, strategy, batch, length)).load(transport=transport)
+        graph = record_training(config, strategy, batch, length, micro_batches)
+        self.exe = bx.compile(graph).load(transport=transport)
 
     def start_from(self, weights):
         bx.load_checkpoint(weights, self.exe, names=self.config.weights())
@@ -47,7 +52,7 @@ class Trainer:
 
     @property
     def steps_done(self):
-        return int(self.exe.variables["optim.step"])
+        return int(self.exe.variables["optim.step"].numpy())
 
     def step(self, lr):
         """Train on the next batch, and return its loss."""

@@ -13,7 +13,7 @@ def record_decoding(config, strategy, length, capacity):
     g = model.graph
     h = model.hidden(model.token_input("tokens", 1, length), g.input("start", (), "int64", model.whole), capacity)
     logits = model.logits(h[:, -1:])[:, 0]
-    g.output("logits", logits, strategy.layout(logits.shape, "batch", "vocab"))
+    g.output("logits", logits, model.stages[-1].layout(logits.shape, "batch", "vocab"))
     g.output("next", logits.argmax(-1), model.whole)
     return g
 

@@ -8,6 +8,11 @@ STRATEGIES = ("none", "batch", "fsdp", "tensor", "2d")
 
 
 def make_strategy(name, mesh, config):
+    """A strategy, or a list of one for each stage if the mesh's first axis is "stage"."""
+    if mesh.names[0] == "stage":
+        sizes = dict(zip(mesh.names[1:], mesh.shape[1:]))
+        rows = np.reshape(mesh.ranks, (mesh.shape[0], -1)).tolist()
+        return [make_strategy(name, bx.Mesh(**sizes, ranks=ranks), config) for ranks in rows]
     # Cutting only between key-value heads keeps each query head beside the keys that it reads.
     return bx.Strategy(name, mesh, blocks={"heads": config.kv_heads})
 
@@ -16,21 +21,44 @@ class Llama:
     """Declares the weights in a new `graph`, and records the model there."""
 
     def __init__(self, config, strategy):
-        self.config, self.strategy, self.graph = config, strategy, strategy.graph()
-        self.whole = strategy.layout(())
+        self.config, self.stages = config, strategy if isinstance(strategy, list) else [strategy]
+        if len(self.stages) > config.layers:
+            raise ValueError(f"{config.layers} layers can't fill {len(self.stages)} stages. Give --mesh fewer.")
+        first, last = self.stages[0], self.stages[-1]
+        self.graph = first.graph()
+        everyone = [rank for stage in self.stages for rank in stage.mesh.ranks]
+        self.whole = (first.mesh if first is last else bx.Mesh(everyone=len(everyone), ranks=everyone)).layout()
         self.weights = {
-            name: strategy.weight(self.graph, name, shape, "float32", dims)
+            name: self.stage_of(name).weight(self.graph, name, shape, "float32", dims)
             for name, (shape, dims) in config.weights().items()
         }
+        self.head = self.weights["model.embed_tokens.weight" if config.tied else "lm_head.weight"]
+        if config.tied and first is not last:
+            self.head = self.head.to(last.layout(self.head.shape, "vocab", "embed"))
+
+    def stage_of(self, name):
+        """The strategy of the stage that has this part of the model."""
+        if name.startswith("model.layers."):
+            return self.stages[int(name.split(".")[2]) * len(self.stages) // self.config.layers]
+        return self.stages[0 if "embed_tokens" in name else -1]
 
     def token_input(self, name, batch, length):
-        shape = batch, length
-        return self.graph.input(name, shape, "int64", self.strategy.layout(shape, "batch", "seq"))
+        shape, stage = (batch, length), self.stages[-1 if name == "targets" else 0]
+        return self.graph.input(name, shape, "int64", stage.layout(shape, "batch", "seq"))
+
+    def losses(self, batch, length, micro_batches):
+        """Yields each micro-batch's share of `loss`."""
+        if micro_batches > batch:
+            raise ValueError(f"a batch of {batch} can't make {micro_batches} micro-batches. Raise --batch.")
+        whole = [self.token_input(name, batch, length) for name in ("tokens", "targets")]
+        for first in range(micro_batches):
+            # Every data-parallel rank has some of these rows already.
+            tokens, targets = (bx.annotate(each[first::micro_batches], "batch", "seq") for each in whole)
+            yield bx.nn.cross_entropy(self.logits(self.hidden(tokens)), targets) * (len(tokens) / batch)
 
     def loss(self, batch, length):
         """The mean cross-entropy of the input "targets", given the input "tokens"."""
-        tokens, targets = (self.token_input(name, batch, length) for name in ("tokens", "targets"))
-        return bx.nn.cross_entropy(self.logits(self.hidden(tokens)), targets)
+        return next(self.losses(batch, length, 1))
 
     def hidden(self, tokens, start=0, capacity=None):
         """The last layer's output for tokens from position `start`.
@@ -43,6 +71,8 @@ class Llama:
         h = residual(self.weights["model.embed_tokens.weight"][tokens])
         for k in range(config.layers):
             layer = f"model.layers.{k}"
+            if k and (stage := self.stage_of(layer)) is not self.stage_of(f"model.layers.{k - 1}"):
+                h = h.to(stage.layout(h.shape, "batch", "seq", "embed"))
             x = self.norm(h, f"{layer}.input_layernorm")
             h = h + residual(self.attention(x, f"{layer}.self_attn", positions, rotate, capacity))
             x = self.norm(h, f"{layer}.post_attention_layernorm")
@@ -50,8 +80,7 @@ class Llama:
         return h
 
     def logits(self, h):
-        head = "model.embed_tokens" if self.config.tied else "lm_head"
-        return bx.annotate(self.linear(self.norm(h, "model.norm"), head), "batch", "seq", "vocab")
+        return bx.annotate(np.einsum("bsi,oi->bso", self.norm(h, "model.norm"), self.head), "batch", "seq", "vocab")
 
     def linear(self, x, name):
         return np.einsum("bsi,oi->bso", x, self.weights[f"{name}.weight"])
@@ -81,7 +110,7 @@ class Llama:
 
     def cached(self, name, new, positions, capacity):
         shape = len(new), capacity, *new.shape[2:]
-        layout = self.strategy.layout(shape, "batch", None, "heads", None)
+        layout = self.stage_of(name).layout(shape, "batch", None, "heads", None)
         cache = self.graph.variable(name, shape, new.dtype, layout, init=0)
         return self.graph.assign(cache, cache.at[:, positions].set(new))
 

@@ -57,7 +57,9 @@ class Transfer:
         self.mpi_can_reduce = reduces and draft.hosts.mpi_can_reduce(node, reproducible)
 
         self.wait = wait = draft.slots.waits[index]
-        middle = (index + wait + 1) // 2
+        self.release = draft.slots.releases.get(index, wait)
+        # The next stage of a pipeline has other work until it needs the data.
+        middle = wait if index in draft.slots.releases else (index + wait + 1) // 2
         self.only_round = self._round(0, index, middle, wait)
         self.first_round = self._round(0, index, middle, middle)
         self.second_round = self._round(1, middle, wait, wait)
@@ -112,7 +114,7 @@ class Transfer:
         word = max((ref.dtype.itemsize for like in messages for ref in like), default=1)
         starts = [0, *accumulate(aligned(sum(each), word) for each in sizes)]
         total = starts[-2] + sum(sizes[-1]) if messages else 0
-        space = self.draft.housing.scratch(rank, total, self.index, self.wait)
+        space = self.draft.housing.scratch(rank, total, self.index, self.release)
         if total == sum(map(sum, sizes)):
             self._scratch.add(space)
         found = []
@@ -179,8 +181,9 @@ class Transfer:
         return request
 
     def send(self, rank: int, trip: Round, peer: int, source: Ref, varlen: bool = False) -> None:
+        finish = (self.release, *self.second_round.spread[1:])
         for piece in pieces(source):
-            self.add(rank, trip.send, Send(self._request(rank, self.second_round.spread), peer, piece, varlen))
+            self.add(rank, trip.send, Send(self._request(rank, finish), peer, piece, varlen))
 
     def receive(self, rank: int, trip: Round, peer: int, target: Ref) -> None:
         for piece in pieces(target):

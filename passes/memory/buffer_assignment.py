@@ -16,6 +16,7 @@ from boxing.ir.structure import Assign, Constant, Input, Output, Variable
 from boxing.layouts import Layout
 from boxing.layouts.volumes import held
 from boxing.passes.memory.arena import CACHE_LINE
+from boxing.passes.scheduling.pipelining import is_pipelined
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.compiled import Compiled
 
@@ -60,6 +61,8 @@ class Slots:
         """The values that fill their slots, in C order."""
         self.waits: dict[int, int] = {}
         """From each collective's index to its Wait's."""
+        self.releases: dict[int, int] = {}
+        """For a pipeline's hand-overs, the later node up to which the sender keeps its data."""
         self.copies: dict[Node, Value] = {}
         """The sinks that first copy their argument, each with the copy."""
         self.final_copies: list[tuple[Node, str, Value]] = []
@@ -146,8 +149,20 @@ class Slots:
             else:
                 for result in node.results:
                     self._new_root(result, index)
+        self._trace_releases()
         for value in kept:
             end[value] = last
+
+    def _trace_releases(self) -> None:
+        """A sender reuses its buffer a micro-batch later than it could, so that it need not wait for its receiver."""
+        following: dict[object, int] = {}
+        for index in sorted(self.waits, key=self.waits.__getitem__, reverse=True):
+            if is_pipelined(node := self.program[index]):
+                edge = node.source, node.specs, node.args[0].layout, node.results[0].layout
+                self.releases[index] = release = following.get(edge, len(self.program) - 1)
+                following[edge] = self.waits[index]
+                for arg in node.args:
+                    self._end[self._root[arg]] = max(self._end[self._root[arg]], release)
 
     def _trace_assign(self, index: int, node: Node, key: str, assigned: set[str]) -> Value:
         """Gives the root that must last to the end of the run."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache, partial
 from typing import NamedTuple
 
 from boxing.errors import LimitError, short_line
-from boxing.ir import Program
-from boxing.passes.memory.peak_memory import MemoryProfile
-from boxing.passes.scheduling.regather import Gap, find_gaps
+from boxing.ir import Node, Program
+from boxing.ir.structure import Input
+from boxing.passes.memory.eviction import counted_peak
+from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
+from boxing.schedule.compiled import Compiled
+
+MOST_BUDGETS = 6
+CLOSE_ENOUGH = 0.97
+"""A plan that uses this share of the limit has little left to gain from a larger budget."""
 
 
 class MemoryPolicy(NamedTuple):
@@ -19,7 +23,16 @@ class MemoryPolicy(NamedTuple):
     frugal: bool = False
     """No work or gather ahead of its turn."""
     bucket_bytes: int | None = None
-    regathered: tuple[Gap, ...] = ()
+    regathered: frozenset[str] = frozenset()
+    """The variables that are gathered again for each use."""
+    budget: int | None = None
+    """Values are dropped and made again to keep a count of a rank's bytes within this."""
+
+
+class Attempt(NamedTuple):
+    compiled: Compiled
+    memory: MemoryProfile
+    stages: dict[str, Program]
 
 
 class TooLarge(LimitError):
@@ -27,42 +40,81 @@ class TooLarge(LimitError):
     """Bytes a rank at the peak of the smallest plan that was found."""
 
 
+def require_room_for_inputs(recorded: Program, limit: int) -> None:
+    """No plan is smaller than its inputs and variables, so such a limit is refused before any search."""
+    inputs = tuple(
+        Node(node.op, (), (node.results[0].at(node.op.layout.fit(node.results[0].shape)),), node.source)
+        for node in recorded
+        if isinstance(node.op, Input)
+    )
+    if sum(node.results[0].shard_bytes for node in inputs) > limit:
+        profile = memory_profile(Compiled(inputs))
+        if max(profile.live_bytes) > limit:
+            raise _too_large(inputs, profile, limit, "at least ")
+
+
 def fit_memory(
-    routed: Program,
-    limit: int,
-    bucket_bytes: int | None,
-    may_regather: bool,
-    schedule: Callable[[MemoryPolicy], tuple[Program, MemoryProfile]],
-) -> MemoryPolicy:
-    """First give up overlap, then large buckets, which cost only time; gather again only if that is not enough."""
-    attempt = cache(schedule)
-    gaps = tuple(find_gaps(routed)) if may_regather else ()
-    smaller = [cap for cap in (limit // 8, limit // 64, 0) if bucket_bytes is None or cap < bucket_bytes]
-    ladder = [MemoryPolicy(False, bucket_bytes), *(MemoryPolicy(True, cap) for cap in (bucket_bytes, *smaller))]
+    routed: Program, limit: int, bucket_bytes: int | None, may_evict: bool, schedule: Callable[[MemoryPolicy], Attempt]
+) -> Attempt:
+    """First give up overlap, then large buckets, which cost little; make values again only if that is not enough."""
+    tried: dict[MemoryPolicy, Attempt] = {}
 
-    def fits(policy: MemoryPolicy, count: int) -> bool:
-        return attempt(policy._replace(regathered=gaps[:count]))[1].peak_bytes <= limit
+    def peak(policy: MemoryPolicy) -> int:
+        if policy not in tried:
+            tried[policy] = schedule(policy)
+        return tried[policy].memory.peak_bytes
 
-    for policy in ladder:
-        if fits(policy, 0):
-            return policy
-    for policy in ladder[1:]:
-        if fits(policy, len(gaps)):
-            needed = bisect_left(range(len(gaps)), True, key=partial(fits, policy))
-            return policy._replace(regathered=gaps[:needed])
-    attempts = [attempt(policy._replace(regathered=each)) for policy in ladder[1:] for each in ((), gaps)]
-    attempts.append(attempt(ladder[0]))
-    raise _too_large(*min(attempts, key=lambda found: found[1].peak_bytes), limit)
+    caps = [bucket_bytes, *(cap for cap in (limit // 8, limit // 64, 0) if bucket_bytes is None or cap < bucket_bytes)]
+    ladder = [MemoryPolicy(False, bucket_bytes), *(MemoryPolicy(True, cap) for cap in caps)]
+    counted = counted_peak(routed)
+    # Fused kernels save temporaries, but not most of a plan, so far over the limit there is no use in trying.
+    is_hopeless = may_evict and counted > 2 * limit and len(routed) > 1000
+    if not is_hopeless and (peak(ladder[0]) <= limit or peak(ladder[-1]) <= limit):
+        return tried[next(policy for policy in ladder if peak(policy) <= limit)]
+    if may_evict:
+        policy = MemoryPolicy(True, min(limit // 64, caps[0] if caps[0] is not None else 32 << 20))
+        if found := _largest_budget(limit, min(limit, counted - 1), lambda b: peak(policy._replace(budget=b))):
+            return tried[policy._replace(budget=found)]
+        closest = min(tried, key=peak)
+        if peak(closest) <= 1.25 * limit and peak(unfused := closest._replace(bucket_bytes=0)) <= limit:
+            return tried[unfused]
+    smallest = tried[min(tried, key=peak)]
+    raise _too_large(smallest.compiled.program, smallest.memory, limit)
 
 
-def _too_large(program: Program, profile: MemoryProfile, limit: int) -> TooLarge:
+def _largest_budget(limit: int, budget: int, peak: Callable[[int], int]) -> int | None:
+    """The count leaves out padding and fusion, so the budget is corrected by how far its plan misses the limit."""
+    fitting: int | None = None
+    failing: int | None = None
+    previous = 2 * limit
+    for attempt in range(MOST_BUDGETS):
+        reached = peak(budget)
+        if reached <= limit:
+            if reached >= CLOSE_ENOUGH * limit or (fitting and attempt > 1):
+                return budget
+            fitting, budget = budget, budget + limit - reached
+        else:
+            # A plan that is far over, or that no longer shrinks, holds little that could still be dropped.
+            if fitting or reached > 2 * limit or (reached >= previous and budget < 0.8 * limit):
+                return fitting
+            failing, previous = budget, reached
+            budget = max(budget - (reached - limit + limit // 100) * 2**attempt, 1)
+        if fitting and failing:
+            budget = min(budget, (fitting + failing) // 2)
+    return fitting
+
+
+def _too_large(program: Program, profile: MemoryProfile, limit: int, bound: str = "") -> TooLarge:
     made_at = {result: node.source for node in program for result in node.results}
     lines = [
         f"  {size:>15,}  {value.label}: {value!r}, from {short_line(made_at.get(value, ''))}"
         for value, size in profile.at_peak[:10]
     ]
     more = [f"  and {len(profile.at_peak) - 10} smaller ones"] if len(profile.at_peak) > 10 else []
-    head = f"the plan needs {profile.peak_bytes:,} bytes a rank, but memory_limit is {limit:,}. At the peak it holds:"
+    head = (
+        f"the plan needs {bound}{profile.peak_bytes:,} bytes a rank, but memory_limit is {limit:,}. "
+        "At the peak it holds:"
+    )
     remedy = "Split the largest over more ranks, donate inputs, or raise the limit."
     error = TooLarge("\n".join([head, *lines, *more, remedy]), program[profile.peak_index].source)
     error.needed = profile.peak_bytes

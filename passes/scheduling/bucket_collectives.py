@@ -58,6 +58,11 @@ def _pattern(node: Node) -> Pattern:
     return node.op.pattern
 
 
+def _round(node: Node) -> int:
+    assert isinstance(node.op, Collective)
+    return node.op.round
+
+
 def _key(node: Node) -> Pattern:
     """Direct sends need no common group, so plain exchanges on one mesh all match."""
     pattern = _pattern(node)
@@ -79,7 +84,7 @@ class _Sweep:
         self.position = {node: index for index, node in enumerate(program)}
         self.height = heights(program, self.links)
         self.needs = _needs(program, self.links, self.position)
-        self.waiting: dict[Pattern | int, list[int]] = {}
+        self.waiting: dict[tuple[Pattern, int] | int, list[int]] = {}
         """For each kind of bucket, a heap of the positions of its ready collectives."""
         self.closed_because: dict[Node, str] = {}
         self.clock: list[float] = []
@@ -121,8 +126,8 @@ class _Sweep:
                 return 0
         return _buffer_bytes(node)
 
-    def _queue(self, node: Node) -> Pattern | int:
-        return self.position[node] if self._size(node) > self.cap else _key(node)
+    def _queue(self, node: Node) -> tuple[Pattern, int] | int:
+        return self.position[node] if self._size(node) > self.cap else (_key(node), _round(node))
 
     def _fill(self, queue: list[int]) -> tuple[list[Node], str]:
         """The next bucket's members, and what kept the one after them out."""
@@ -190,7 +195,8 @@ def _merged(members: list[Node]) -> Node:
     axes = tuple(sorted({axis for member in members for axis in _pattern(member).axes}))
     causes = tuple(cause for member in members if isinstance(member.op, Collective) for cause in member.op.causes)
     args, results = tuple(m.args[0] for m in members), tuple(m.results[0] for m in members)
-    return Node(Collective(_pattern(members[0])._replace(axes=axes), causes), args, results, members[0].source)
+    op = Collective(_pattern(members[0])._replace(axes=axes), causes, round=_round(members[0]))
+    return Node(op, args, results, members[0].source)
 
 
 def _explained(program: Program, closed_because: dict[Node, str]) -> Program:
@@ -220,6 +226,10 @@ def _obstacle(previous: Node, node: Node, depends: bool, closed_because: dict[No
         return "the one before runs among other groups of ranks"
     if a != b:
         return f"the one before reduces {a.dtype} by {a.reduction}, and this one {b.dtype} by {b.reduction}"
+    if _round(previous) != _round(node):
+        if min(_round(previous), _round(node)) < 0:
+            return "one of them is repeated to save memory, and waits until it is needed"
+        return "they serve different steps of a pipeline, which fusing would hold up"
     if closed_because[previous]:
         return closed_because[previous]
     is_oversize = closed_because[node].endswith("travels alone")

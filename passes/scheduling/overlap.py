@@ -8,29 +8,24 @@ from boxing.cost.model import Topology, is_view, node_seconds
 from boxing.ir import Node, Program
 from boxing.ir.program import link
 from boxing.ir.structure import Input, Sink
+from boxing.passes.scheduling.pipelining import is_pipelined
+from boxing.passes.scheduling.release_sources import release_sources
 from boxing.passes.scheduling.topological import Readiness, is_gather, resident_bytes
-from boxing.schedule.collective import Collective, Wait
-
-
-def _wait_for(collective: Node) -> Node:
-    return Node(Wait(), collective.results, (), collective.source)
-
-
-def wait_at_once(program: Program) -> Program:
-    return tuple(
-        n for node in program for n in ([node, _wait_for(node)] if isinstance(node.op, Collective) else [node])
-    )
+from boxing.passes.scheduling.waits import wait_for, wait_when_read
+from boxing.schedule.collective import Collective
 
 
 def overlap(program: Program, topology: Topology) -> Program:
     """Keep the order given, but where a node would wait for a transfer, first run later nodes that needn't.
 
     That stops once the transfer is predicted to be over, or the results made ahead of their turn
-    outweigh both the transfer's own and a quarter of a rank's inputs and variables.
+    outweigh both the transfer's own and a quarter of a rank's inputs and variables. A pipeline is in order already.
     """
     if not any(isinstance(node.op, Collective) for node in program):
         return program
-    return _Scheduler(program, topology).run()
+    is_pipeline = any(map(is_pipelined, program))
+    ordered = wait_when_read(program) if is_pipeline else _Scheduler(program, topology).run()
+    return release_sources(ordered, topology)
 
 
 class _Scheduler:
@@ -93,14 +88,14 @@ class _Scheduler:
 
     def _finish(self, collective: Node) -> None:
         self.clock = max(self.clock, self.in_flight.pop(collective))
-        self.order[_wait_for(collective)] = None
+        self.order[wait_for(collective)] = None
         self._offer(self.readiness.finish(collective))
 
     def _offer(self, nodes: list[Node]) -> None:
         for node in nodes:
             # Collectives of inputs are all ready at the start. Starting them then would hold all their results.
             is_fresh = not all(isinstance(self.links.producer[arg].op, Input) for arg in node.args)
-            if isinstance(node.op, Collective) and is_fresh and not is_gather(node):
+            if isinstance(node.op, Collective) and is_fresh and not is_gather(node) and not node.op.round:
                 self._start(node)
             elif not isinstance(node.op, Sink):
                 heapq.heappush(self.ready, self.position[node])

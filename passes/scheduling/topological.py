@@ -5,10 +5,24 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Mapping
 
+from boxing.cost.model import Topology, node_seconds
 from boxing.ir import Node, Program
 from boxing.ir.program import Links
 from boxing.ir.structure import Input
 from boxing.schedule.collective import Collective
+
+USER_CODE_SECONDS = 1e-3
+
+
+def is_heavy(node: Node) -> bool:
+    """Whether it does more than a pass over memory."""
+    return node.op.runs_user_code or node.op.flops(*node.specs) > 0
+
+
+def assumed_seconds(node: Node, topology: Topology) -> float:
+    """As predicted, but the user's own code, whose time is unknown, is taken to outlast a message's latency."""
+    seconds = node_seconds(node, topology)
+    return max(seconds, USER_CODE_SECONDS) if node.op.runs_user_code else seconds
 
 
 def growth(node: Node) -> int:

@@ -60,5 +60,5 @@ def test_each_pass_fires_in_a_fair_share_of_the_programs():
     graphs += [Program(seed).graph() for seed in range(20)]
     counts = Counter(name for graph in graphs for name in passes_that_fire(graph))
     # regather needs a memory limit, and in_place changes the memory plan and not the program.
-    expected = {*SWITCHES, "halos", "hoist_boxings"} - {"regather", "in_place"}
+    expected = {*SWITCHES, "halos", "hoist_boxings"} - {"regather", "recompute", "in_place"}
     assert {name: counts[name] for name in expected if counts[name] < 3} == {}

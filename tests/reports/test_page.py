@@ -146,3 +146,17 @@ def test_a_page_that_cannot_be_written_names_the_path(tmp_path):
     with pytest.raises(OSError, match=r"can't write .*missing") as raised:
         bx.compile(sums("a")).to_html(tmp_path / "missing" / "plan.html")
     assert isinstance(raised.value, bx.BoxingError)
+
+
+def test_each_stage_of_a_pipeline_has_a_row_in_the_timeline(show):
+    g, layouts = bx.Graph(), [bx.Mesh(x=1, ranks=[rank]).layout() for rank in range(2)]
+    first, second = (g.input(f"w{k}", (2048, 2048), "float32", layout) for k, layout in enumerate(layouts))
+    for number in range(2):
+        h = g.input(f"x{number}", (2048, 2048), "float32", layouts[0]) @ first
+        g.output(f"y{number}", h.to(layouts[1]) @ second)
+    page = show(bx.compile(g))
+    assert page.evaluate("plan.stages") == ["rank 0", "rank 1"]
+    # Of three slots, the first stage works in the first two and the second in the last two.
+    for x, y, works in (200, 15, True), (200, 45, False), (1100, 15, False), (1100, 45, True):
+        page.hover("#timeline", position={"x": x * page.locator("#timeline").bounding_box()["width"] / 1200, "y": y})
+        assert ("matmul" in page.inner_text("#tip")) == works

@@ -154,3 +154,31 @@ def test_int32_ids_look_up_a_float32_table():
     assert out["mean"].dtype == out["rows"].dtype == np.float32
     assert_close(out["mean"], pooling(bags, ROWS, "mean") @ TABLE, 1e-6)
     assert_close(out["rows"], one_hot(bags, ROWS, LONGEST) @ TABLE.astype("float32"), 0)
+
+
+@pytest.mark.parametrize("padding_idx", [0, 7, -1])
+def test_a_padding_id_is_not_pooled_counted_or_trained(padding_idx):
+    padding, bags = padding_idx % ROWS, BATCHES["duplicate and unsorted"]
+    counts = np.array([np.bincount(bag, minlength=ROWS) for bag in bags]) * (np.arange(ROWS) != padding)
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    for by_batch, stored in layouts(bx.Mesh(x=3)):
+        g = bx.Graph()
+        ids = g.jagged_input("ids", BATCH, "int64", by_batch, capacity=BATCH * LONGEST)
+        weights = g.jagged_input("weights", BATCH, "float64", by_batch, capacity=BATCH * LONGEST)
+        table = g.input("table", TABLE.shape, "float64", stored)
+        means = bx.embedding_bag(table, ids, "mean", padding_idx=padding_idx)
+        rows = bx.embedding(table, ids, LONGEST, padding_idx)
+        checks = [
+            (means, shares @ TABLE),
+            (bx.embedding_bag(table, ids, weights=weights, padding_idx=padding_idx), counts * np.arange(ROWS) @ TABLE),
+            (rows[0], TABLE[bags[0]]),
+            (bx.grad(means.sum(), [table])[0].to_dense(), shares.T @ np.ones((BATCH, 3))),
+            (bx.grad(rows.sum(), [table])[0].to_dense(), counts.T @ np.ones((BATCH, 3))),
+        ]
+        for number, (tensor, _) in enumerate(checks):
+            g.output(f"y{number}", tensor)
+        results = bx.compile(g).simulate(ids=bags, weights=[list(map(float, bag)) for bag in bags], table=TABLE)
+        for result, (_, expected) in zip(results.values(), checks, strict=True):
+            assert_close(result, expected)
+    with pytest.raises(bx.BoxingError, match="padding_idx is 13"):
+        bx.embedding_bag(table, ids, padding_idx=ROWS)

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import safetensors.numpy
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import boxing as bx
-from examples.llm.config import read_config, read_tokenizer
-from examples.llm.finetuning import Trainer
+from examples.llm.config import LLAMA_70B, read_config, read_tokenizer
+from examples.llm.finetuning import Trainer, record_training
 from examples.llm.generation import Generator
 from examples.llm.model import Llama, make_strategy
 from tests.launch import ROOT, mpirun
@@ -28,6 +29,8 @@ SETUPS = [
     ("tensor", 3, 2),
     ("2d", 2, 2),
     ("2d", 2, 3),
+    ("none", 1, 1, 2),
+    ("2d", 2, 2, 2),
 ]
 ROWS = np.random.default_rng(1).integers(0, 37, (3, 6))
 
@@ -46,8 +49,9 @@ def words(ids):
     return " ".join(f"w{k}" for k in ids)
 
 
-def strategy_for(config, name, data, model):
-    return make_strategy(name, bx.Mesh(data=data, model=model), config)
+def strategy_for(config, name, data, model, stages=None):
+    mesh = bx.Mesh(stage=stages, data=data, model=model) if stages else bx.Mesh(data=data, model=model)
+    return make_strategy(name, mesh, config)
 
 
 def script(*arguments):
@@ -148,6 +152,31 @@ def test_a_run_resumed_under_each_strategy_in_turn_continues_the_same_loss_curve
     assert losses[-1] < losses[0] - 0.5
 
 
+@pytest.mark.parametrize(
+    ("setup", "tied"), [(("fsdp", 3, 1, 2), True), (("tensor", 1, 2, 2), False), (("2d", 2, 2, 2), True)], ids=str
+)
+def test_a_pipeline_resumes_a_run_that_had_none(tmp_path, setup, tied):
+    config, _ = tiny.write_model(tmp_path, tie_word_embeddings=tied)
+    unbroken = Trainer(config, strategy_for(config, "none", 1, 1), tiny.TEXT_IDS, 7, 5, "simulate")
+    unbroken.start_from(tmp_path)
+    unbroken.step(0.01)
+    bx.save_checkpoint(path := tmp_path / "run.safetensors", unbroken.exe)
+    resumed = Trainer(config, strategy_for(config, *setup), tiny.TEXT_IDS, 7, 5, "simulate", micro_batches=3)
+    resumed.resume_from(path)
+    assert [resumed.step(0.01) for _ in range(3)] == pytest.approx([unbroken.step(0.01) for _ in range(3)], rel=1e-4)
+
+
+@pytest.mark.parametrize("setup", [("none", 1, 1, 4), ("fsdp", 2, 1, 2), ("tensor", 1, 2, 2)], ids=str)
+def test_the_stages_of_a_large_model_work_side_by_side(setup):
+    config = replace(LLAMA_70B, layers=4, vocab=256)
+    alone, pipelined = (
+        bx.compile(record_training(config, strategy_for(config, *each), 16, 1024, count)).predicted_run_seconds
+        for each, count in ((setup[:3], 1), (setup, 8))
+    )
+    # At most half of 1F1B's idle time.
+    assert pipelined <= alone / setup[3] * (8 + (setup[3] - 1) / 2) / 8
+
+
 def test_the_command_generates_under_mpi(model):
     folder, _, weights = model
     only_model = "--strategy", "2d", "--mesh", "model=3"
@@ -162,7 +191,7 @@ def test_the_command_trains_with_one_bar_and_resumes_on_another_mesh(model, tmp_
     common += ["--lr", 0.01, "--warmup", 4]
     first = mpirun(3, SCRIPT, *common, "--steps", 2)
     assert first.stderr.count("0/2") == 1
-    second = mpirun(4, SCRIPT, *common, "--steps", 5, "--strategy", "2d")
+    second = mpirun(4, SCRIPT, *common, "--steps", 5, "--mesh", "stage=2,data=2", "--micro-batches", 2)
     unbroken = Trainer(config, strategy_for(config, "none", 1, 1), tiny.TEXT_IDS, 4, 7, "simulate")
     unbroken.start_from(folder)
     losses = [unbroken.step(0.01 * min(1, step / 4)) for step in range(1, 6)]
@@ -266,9 +295,9 @@ needs_cases = pytest.mark.skipif(
 
 
 @needs_cases
-def test_smollm2_under_2d_matches_transformers():
+def test_smollm2_in_two_stages_under_2d_matches_transformers():
     case = json.loads(Path(os.environ["BOXING_CASES"], "llama.json").read_text())
-    assert max(real_model.compare(case, "2d", bx.Mesh(data=2, model=2), "simulate").values()) < 1e-3
+    assert max(real_model.compare(case, "2d", bx.Mesh(stage=2, data=2, model=2), "simulate").values()) < 1e-3
 
 
 @pytest.mark.long

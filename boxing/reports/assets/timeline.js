@@ -2,13 +2,16 @@
 
 function setUpTimeline() {
   const canvas = byId("timeline");
-  const [LEFT, HEIGHT, BAR] = [98, 160, 24];
-  const MEMORY = { top: 82, height: 58 };
+  const stages = plan.stages.length ? plan.stages : ["compute"];
+  const [LEFT, BAR, ROW] = [98, 24, 30];
+  const HEIGHT = 130 + ROW * stages.length;
+  const MEMORY = { top: HEIGHT - 78, height: 58 };
+  canvas.style.height = `${HEIGHT}px`;
   const timed = plan.steps.map((step, index) => ({ step, index })).filter(({ step }) => lengthOf(step.span) > 0);
   const lanes = [
-    { name: "compute", top: 4, bars: timed.filter(({ step }) => !step.collective) },
-    { name: "communication", top: 34, bars: timed.filter(({ step }) => step.collective) },
-  ];
+    ...stages.map((name, row) => ({ name, bars: timed.filter(({ step }) => !step.collective && step.stage === row) })),
+    { name: "communication", bars: timed.filter(({ step }) => step.collective) },
+  ].map((lane, row) => ({ ...lane, top: 4 + ROW * row }));
   const { clock, live } = plan.memory;
   const mostLive = live.reduce((a, b) => Math.max(a, b), 0);
   const wholeRun = [0, plan.seconds || 1e-6];
@@ -68,7 +71,7 @@ function setUpTimeline() {
 
   function drawAxes(context) {
     context.fillStyle = colour("quiet");
-    for (const { name, top } of lanes) context.fillText(name, 0, top + BAR / 2);
+    for (const { name, top } of lanes) context.fillText(name, 0, top + BAR / 2, LEFT - 6);
     context.fillText("memory in use", 0, MEMORY.top + 2);
     context.fillText(`0 to ${size(mostLive)}`, 0, MEMORY.top + 17);
     const rough = lengthOf(view) / Math.max(width() / 110, 1);
