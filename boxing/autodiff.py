@@ -7,7 +7,7 @@ from typing import Any
 
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
 from boxing.ir import Node, Value
-from boxing.ir.spec import is_inexact
+from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import are_disjoint
@@ -101,6 +101,8 @@ class _Backward:
         self.tape = tape
         self.active = set(targets)
         self.grads: dict[Value, Tensor] = {}
+        self._sums: dict[Value, Tensor] = {}
+        """The gradients before they are rounded to their tensors' dtypes."""
         self.nodes: list[Node] = []
         for node in tape.between(targets, end):
             if not self.active.isdisjoint(node.args):
@@ -132,9 +134,16 @@ class _Backward:
         return tuple([Tensor(self.tape, value, self.tape.maker(value).op) for value in values])
 
     def _add(self, node: Node, arg: Value, gradient: Any) -> None:
-        if gradient is not None:
-            fitted = _unbroadcast(self.tape.tensor(gradient), arg, node).astype(arg.dtype)
-            self.grads[arg] = self.grads[arg] + fitted if arg in self.grads else fitted
+        """Terms for a half float add up in float32, so that those still pending can share one reduction."""
+        if gradient is None:
+            return
+        total = _unbroadcast(self.tape.tensor(gradient), arg, node)
+        if arg in self.grads:
+            wide = accumulator(arg.dtype)
+            total = self._sums.get(arg, self.grads[arg]).astype(wide) + total.astype(wide)
+        self.grads[arg] = total.astype(arg.dtype)
+        if accumulator(arg.dtype) != arg.dtype:
+            self._sums[arg] = total
 
 
 def _handed_back(gradient: Tensor, sent: Tensor, target: Layout) -> Tensor:

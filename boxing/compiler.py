@@ -47,11 +47,12 @@ def compile_program(
     `inits` has its variables' first values. With `whole_job`, the plan loads only on exactly as many ranks as it uses.
     """
     inits = inits or {}
+    compilation = run_passes(program, options)
     return Plan(
-        run_passes(program, options),
+        compilation,
         options,
         initial={name: init for name, init in inits.items() if isinstance(init, Literal)},
-        initializer=_initializer(program, inits, options),
+        initializer=_initializer(compilation.stages["record"], inits, options),
         whole_job=whole_job,
         recorded=program,
     )

@@ -39,7 +39,7 @@ class Graph(Constructors):
     def input(self, name: str, shape: Any, dtype: Any, layout: Layout, donate: bool = False) -> Tensor:
         """A tensor that each run is given. A run may overwrite it only if it is donated."""
         spec = Spec(as_shape(shape), as_dtype(dtype))
-        fitted(layout, spec, f'input "{name}"')
+        fitted(layout, spec, f'input "{name}"', may_be_auto=True)
         self._claim("input or variable", name)
         return self.tape.record(Input(name, spec, layout, bool(donate)))[0]
 
@@ -68,7 +68,7 @@ class Graph(Constructors):
         """State that stays in place between runs. `init` is a scalar, an array or a lazy tensor."""
         spec = Spec(as_shape(shape), as_dtype(dtype))
         what = f'variable "{name}"'
-        fitted(layout, spec, what)
+        fitted(layout, spec, what, may_be_auto=True)
         initial: Literal | Value | None = None
         if isinstance(init, Tensor):
             initial = self._conformed(init, spec, f"the init of {what}").value
@@ -101,7 +101,7 @@ class Graph(Constructors):
         """A result of each run. With no layout, the compiler keeps the cheapest one that has no P."""
         tensor = self.tape.tensor(tensor)
         if layout is not None:
-            fitted(layout, tensor.value.spec, f'output "{name}"')
+            fitted(layout, tensor.value.spec, f'output "{name}"', may_be_auto=True)
         self._claim("output", name)
         self.tape.record(Output(name, layout), [tensor])
 

@@ -12,6 +12,7 @@ from boxing.errors import ArgumentError
 from boxing.files import write_text
 from boxing.ir import Literal, Node, Program
 from boxing.ir.structure import Input, Output
+from boxing.layouts import Layout
 from boxing.passes.lowering import lower
 from boxing.passes.options import Options
 from boxing.passes.retries import Compilation
@@ -99,6 +100,11 @@ class Plan:
     def peak_bytes(self) -> int:
         """The largest rank's buffers at their peak: inputs, variables, outputs and scratch."""
         return self._compilation.memory.peak_bytes
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        """Of each input, variable and output, by name. An output that has an input's name hides it."""
+        return dict(self.facts.layouts)
 
     @property
     def predicted_run_seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""Run, fine-tune or plan a Llama, from one model definition (llm/model.py) under five strategies.
+"""Run, fine-tune or plan a Llama, from one model definition (llm/model.py) under five strategies or "auto".
 
     mpirun -n 4 python examples/llama.py generate --strategy 2d --mesh data=2,model=2 --prompt "The sea" --tokens 16
     mpirun -n 2 python examples/llama.py train --strategy fsdp --text book.txt --checkpoint run.safetensors
@@ -86,7 +86,8 @@ def open_model(options):
 
 def default_mesh(strategy, ranks, config):
     widest = min(math.isqrt(ranks), config.kv_heads)
-    model = {"tensor": ranks, "2d": max(n for n in range(1, widest + 1) if ranks % n == 0)}.get(strategy, 1)
+    narrow = max(n for n in range(1, widest + 1) if ranks % n == 0)
+    model = {"tensor": ranks, "2d": narrow, "auto": narrow}.get(strategy, 1)
     return bx.Mesh(data=ranks // model, model=model)
 
 

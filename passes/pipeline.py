@@ -24,6 +24,7 @@ from boxing.passes.scheduling.waits import wait_at_once
 from boxing.passes.sharding.expand_boxings import expand_boxings
 from boxing.passes.sharding.place import place, place_as_written
 from boxing.passes.sharding.settle_outputs import settle_outputs
+from boxing.passes.simplify.cast_first import cast_first
 from boxing.passes.simplify.collapse_chains import collapse_chains
 from boxing.passes.simplify.cse import cse
 from boxing.passes.simplify.dead_code import remove_dead_code
@@ -48,6 +49,7 @@ SIMPLIFY = Phase(verify_recorded, cleanup=DEAD_CODE, passes=[
     Pass("push_slices", push_slices),
     Pass("share", cse),
     Pass("update_at_owner", update_at_owner, part_of="push_slices"),
+    Pass("cast_first", cast_first, part_of="shrink_first"),
     Pass("defer_terms", defer_terms),
 ])
 PLACE = Phase(verify_placed, [

@@ -1,10 +1,11 @@
 """Runs the pipeline, and holds every place where it tries again.
 
 From the outside in:
-1. `run_passes` optimises less, while the plan is over `memory_limit`.
-2. `_shard` tries one choice of layouts after another, until one is no worse than the baseline.
-3. `_layout_candidates` searches for layouts again, at other prices.
-4. `_schedule` gives up speed for memory, while the plan is over `memory_limit`.
+1. `_with_auto_layouts` compiles the search's proposals for `mesh.auto()`, and keeps the best that fits.
+2. `_with_given_layouts` optimises less, while the plan is over `memory_limit`.
+3. `_shard` tries one choice of layouts after another, until one is no worse than the baseline.
+4. `_layout_candidates` searches for layouts again, at other prices.
+5. `_schedule` gives up speed for memory, while the plan is over `memory_limit`.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from boxing.cost.model import Topology, bytes_received, communication_seconds
+from boxing.cost.timeline import run_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
 from boxing.passes.manager import Context, Stages, run_phases
@@ -27,6 +29,10 @@ from boxing.passes.sharding.implicit import report_implicit
 from boxing.passes.sharding.infer_layouts import infer_layouts
 from boxing.passes.sharding.propagate import Choices
 from boxing.passes.sharding.route_search import LATENCY_SHARE
+from boxing.passes.sharding.search.auto import AutoChoice, AutoSearch, Proposal, with_layouts
+from boxing.passes.sharding.search.best_plan import Figures, best_plan
+from boxing.passes.sharding.search.candidates import is_open
+from boxing.passes.sharding.search.improve import LEAST_GAIN, WORTH_SEARCHING
 from boxing.passes.simplify.dead_code import remove_dead_code
 from boxing.passes.verify import verify_scheduled
 from boxing.schedule.collective import communicates
@@ -39,9 +45,40 @@ class Compilation(NamedTuple):
     baseline: Program
     """Routed as `optimize=False` does it, for comparison."""
     stages: Stages
+    auto: tuple[AutoChoice, ...] = ()
 
 
 def run_passes(recorded: Program, options: Options) -> Compilation:
+    try:
+        return (_with_auto_layouts if any(map(is_open, recorded)) else _with_given_layouts)(recorded, options)
+    except TooLarge as refusal:
+        raise LimitError(refusal.reason, refusal.source) from None
+
+
+def _with_auto_layouts(recorded: Program, options: Options) -> Compilation:
+    context = Context(options, MemoryPolicy(bucket_bytes=options.bucket_bytes))
+    stages: Stages = {}
+    search = AutoSearch(run_phases([PREPARE, SIMPLIFY], recorded, context, stages), context.layout_topology)
+
+    def attempt(proposal: Proposal, only_edges: bool) -> Compilation:
+        named = with_layouts(recorded, search.layouts(proposal))
+        if only_edges or not options.runs("infer_layouts"):
+            return _with_given_layouts(named, options)
+        program, choices = search.settled(proposal)
+        written, tried = run_phases([PREPARE], named, context, {}), {"record": named, **stages}
+        routed = run_phases([PLACE, ROUTE], program, replace(context, inferred=choices), tried)
+        return _finish(written, routed, _baseline(written, context, {}), context, tried)
+
+    def figures(compilation: Compilation) -> Figures:
+        program = compilation.compiled.program
+        return Figures(run_seconds(program, options.topology), _calls(program), compilation.memory.peak_bytes)
+
+    # Scheduled plans depend on the hosts, so a reproducible one must not be picked by comparing them.
+    proposal, compilation = best_plan(search, attempt, figures, options.memory_limit, not options.reproducible)
+    return compilation._replace(auto=search.report(proposal))
+
+
+def _with_given_layouts(recorded: Program, options: Options) -> Compilation:
     """Saving bytes can cost memory, so a plan that is over its limit goes back towards the program as written."""
     quiet = replace(options, implicit="allow")
     fallbacks = [replace(quiet, disable=(*options.disable, "share", "infer_layouts")), replace(quiet, optimize=False)]
@@ -51,8 +88,7 @@ def run_passes(recorded: Program, options: Options) -> Compilation:
             return _compile(recorded, Context(attempt, MemoryPolicy(bucket_bytes=options.bucket_bytes)))
         except TooLarge as refusal:
             refusals.append(refusal)
-    smallest = min(refusals, key=lambda refusal: refusal.needed)
-    raise LimitError(smallest.reason, smallest.source)
+    raise min(refusals, key=lambda refusal: refusal.needed)
 
 
 def placed_as_written(recorded: Program, options: Options) -> Program:
@@ -70,7 +106,10 @@ def _compile(recorded: Program, context: Context) -> Compilation:
         require_room_for_inputs(recorded, context.options.memory_limit)
     stages = {"record": recorded}
     written = run_phases([PREPARE], recorded, context, stages)
-    routed, baseline = _shard(written, context, stages)
+    return _finish(written, *_shard(written, context, stages), context, stages)
+
+
+def _finish(written: Program, routed: Program, baseline: Program, context: Context, stages: Stages) -> Compilation:
     report_implicit(written, routed, context.layout_topology, context.options.implicit)
     compiled, memory, stages = _schedule(run_phases([ORDER], routed, context, stages), context, stages)
     return Compilation(compiled, memory, baseline, stages)
@@ -78,9 +117,8 @@ def _compile(recorded: Program, context: Context) -> Compilation:
 
 def _shard(written: Program, context: Context, stages: Stages) -> tuple[Program, Program]:
     """The routed program and its baseline. The search is a heuristic, and a rewrite can backfire, so both compete."""
-    unoptimised = replace(context, options=replace(context.options, optimize=False))
     baseline_stages: Stages = {}
-    baseline = run_phases([PLACE, ROUTE], written, unoptimised, baseline_stages)
+    baseline = _baseline(written, context, baseline_stages)
     if context.options.optimize:
         simplified_stages: Stages = {}
         simplified = run_phases([SIMPLIFY], written, context, simplified_stages)
@@ -92,6 +130,11 @@ def _shard(written: Program, context: Context, stages: Stages) -> tuple[Program,
                 return routed, baseline
     stages.update(baseline_stages)
     return baseline, baseline
+
+
+def _baseline(written: Program, context: Context, stages: Stages) -> Program:
+    unoptimised = replace(context, options=replace(context.options, optimize=False))
+    return run_phases([PLACE, ROUTE], written, unoptimised, stages)
 
 
 def _layout_candidates(program: Program, context: Context) -> Iterator[Choices | None]:
@@ -108,13 +151,13 @@ def _layout_candidates(program: Program, context: Context) -> Iterator[Choices |
 
 
 def _is_no_worse(routed: Program, baseline: Program, topology: Topology) -> bool:
-    """Whether it takes no more bytes and no more time.
+    """Whether it takes no more time. One that sends more bytes must gain enough for the cost model to be sure.
 
     Fewer bytes in no more calls always pass, though with few rows they may load one rank more.
     """
     saved = bytes_received(baseline) - bytes_received(routed)
     if saved < 0:
-        return False
+        return run_seconds(routed, topology) + WORTH_SEARCHING < (1 - LEAST_GAIN) * run_seconds(baseline, topology)
     if saved and _calls(routed) <= _calls(baseline):
         return True
     allowed = communication_seconds(baseline, topology) * (1 + 1e-9)

@@ -23,7 +23,7 @@ from boxing.ir.op import Op
 from boxing.ir.program import Program, Value
 from boxing.ir.spec import Spec
 from boxing.ir.structure import Cause
-from boxing.layouts import Layout, Mesh
+from boxing.layouts import AutoLayout, Layout, Mesh
 
 _KNOWN_PACKAGES = ("boxing", "numpy", "ml_dtypes", "builtins")
 """Their functions and classes mean the same in every process that has the same versions."""
@@ -96,6 +96,8 @@ class _Encoder:
     def _text(self, item: Any) -> str:
         if type(item) is Spec:
             return f"{self.encode(item.dtype)}{list(map(int, item.shape))}"
+        if isinstance(item, AutoLayout):
+            return f"Auto({self.encode(item.mesh)})"
         if isinstance(item, Layout):
             cuts = [(dim, axes, pieces and np.ravel(pieces).tolist()) for dim, axes, pieces in item.splits]
             return _shortened(f"Layout({self.encode(item.mesh)}, splits={cuts}, partial={list(item.partial)})")

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from boxing.errors import DTypeError, LayoutError, LimitError, ShapeError
-from boxing.layouts import Layout
+from boxing.layouts import AutoLayout, Layout
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -115,8 +115,13 @@ def within_limits(shape: Shape) -> Shape:
     return shape
 
 
-def fitted(layout: object, spec: Spec, what: str = "the tensor") -> Layout:
+def fitted(layout: object, spec: Spec, what: str = "the tensor", may_be_auto: bool = False) -> Layout:
     """The canonical form of a layout that the user gave for a tensor."""
+    if isinstance(layout, AutoLayout) and not may_be_auto:
+        raise LayoutError(
+            f"the layout of {what} is mesh.auto(), which only a graph's dense inputs, variables and outputs may have. "
+            "Name a layout, or leave this boxing out."
+        )
     if not isinstance(layout, Layout):
         raise LayoutError(
             f"the layout of {what} is {layout!r}, which is not a layout. "

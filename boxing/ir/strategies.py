@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, product
 from typing import NamedTuple
 
 from boxing.ir.rule import SUMS, Factor, Follower, Label, Linear, Rule, Window, factor_of
 from boxing.ir.spec import Spec, is_half, is_inexact
 from boxing.layouts import PICK, DimSplit, Layout, Mesh, Pieces, box_shape, commute, even_pieces
 from boxing.layouts.layout import canonical
+
+MAX_ASSIGNMENTS = 512
+"""For one op. Only meshes of four or more axes have more."""
 
 
 class Strategy(NamedTuple):
@@ -55,6 +59,12 @@ def strategies_from_rule(
     return tuple(found)
 
 
+def every_strategy(rule: Rule, args: Sequence[Spec], results: Sequence[Spec], mesh: Mesh) -> tuple[Strategy, ...]:
+    """Each way to give every mesh axis to a factor or to none, with even cuts and nothing pending on the arguments."""
+    search = _Search(rule, args, results, [None] * len(args), mesh)
+    return tuple(dict.fromkeys(strategy for each in search.every() for strategy in search.build(each)))
+
+
 class _Search:
     def __init__(
         self,
@@ -86,6 +96,13 @@ class _Search:
         used = [_axes_of(assignment) for assignment in assignments]
         widest = [a for a, axes in zip(assignments, used) if not any(axes < other for other in used)]
         return [moved for a in widest for moved in self._rehoused(a)] + widest
+
+    def every(self) -> Iterator[_Assignment]:
+        axes = [axis for axis, size in enumerate(self.mesh.shape) if size > 1]
+        factors = [factor for factor, length in self.lengths.items() if factor in self.splittable and length > 1]
+        for homes in islice(product([None, *factors], repeat=len(axes)), MAX_ASSIGNMENTS):
+            offers = [_Offer(f, tuple(a for a, home in zip(axes, homes) if home == f), None) for f in factors]
+            yield self._accept(offers)
 
     def towards(self, wish: Layout) -> list[_Assignment]:
         wished = self._offers(self.rule.results[0], self.results[0], wish)
@@ -148,10 +165,9 @@ class _Search:
             )
             taken = {offer.factor: offer for offer in assignment}
             homes = [f for f in self.passed if f in map(factor_of, labels) and not (f in taken and taken[f].pieces)]
-            if displaced and homes:
-                home = max(homes, key=self.lengths.__getitem__)
+            for home in sorted(homes, key=lambda factor: -self.lengths[factor]):
                 axes = (taken[home].axes if home in taken else ()) + displaced
-                if self.lengths[home] >= self.mesh.count(axes):
+                if displaced and self.lengths[home] >= self.mesh.count(axes):
                     yield self._accept([_Offer(home, axes, None), *assignment])
 
     def build(self, assignment: _Assignment) -> Iterator[Strategy]:

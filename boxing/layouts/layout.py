@@ -100,6 +100,10 @@ class Mesh:
             raise LayoutError(f"spec{dims} uses a mesh axis twice. An axis can split only one dim.")
         return Layout(self, splits)
 
+    def auto(self) -> Layout:
+        """In place of the layout of an input, a variable or an output: the compiler chooses one on this mesh."""
+        return AutoLayout(self)
+
     def axis(self, name: str) -> int:
         if name not in self.names:
             raise LayoutError(f"{self!r} has no axis {name!r}. Use one of {', '.join(self.names)}.")
@@ -312,6 +316,25 @@ class Layout:
 
     def __repr__(self) -> str:
         return f"{self} on {self.mesh!r}"
+
+
+class AutoLayout(Layout):
+    """`mesh.auto()`. Until the compiler has chosen, the tensor counts as broadcast."""
+
+    def slices(self, shape: Sequence[int], rank: int) -> tuple[slice, ...] | None:
+        raise LayoutError("mesh.auto() has no parts until a plan is compiled. Use plan.layouts[name].")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AutoLayout) and self.mesh == other.mesh
+
+    def __hash__(self) -> int:
+        return ~self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AutoLayout, (self.mesh,)
+
+    def __str__(self) -> str:
+        return "auto"
 
 
 @lru_cache(maxsize=1 << 16)

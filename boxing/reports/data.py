@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from boxing.layouts import Layout, Mesh
+from boxing.passes.sharding.search.auto import AutoChoice
 from boxing.reports.facts import Facts, Member, Totals, Transfer
 from boxing.reports.surprises import surprises
 
@@ -21,6 +22,8 @@ def plan_json(facts: Facts) -> str:
         "baseline": _totals(facts.baseline),
         "peak_bytes": facts.compilation.memory.peak_bytes,
         "predicted_run_seconds": facts.timeline.seconds,
+        "layouts": [{"name": name, **_placed(layout, meshes)} for name, layout in facts.layouts.items()],
+        "auto": [_choice(choice) for choice in facts.compilation.auto],
         "collectives": [_collective(transfer, meshes) for transfer in facts.transfers],
         "warnings": [{"code": s.code, "message": s.message, "source": s.source} for s in surprises(facts)],
     }
@@ -52,16 +55,22 @@ def _collective(transfer: Transfer, meshes: dict[Mesh, int]) -> dict[str, Any]:
     }
 
 
-def _tensor(member: Member, meshes: dict[Mesh, int]) -> dict[str, Any]:
-    def placed(layout: Layout) -> dict[str, Any]:
-        return {"mesh": meshes[layout.mesh], "layout": str(layout)}
+def _placed(layout: Layout, meshes: dict[Mesh, int]) -> dict[str, Any]:
+    return {"mesh": meshes[layout.mesh], "layout": str(layout)}
 
+
+def _choice(choice: AutoChoice) -> dict[str, Any]:
+    next_best = choice.next_best and {"layout": str(choice.next_best), "extra_seconds": choice.extra_seconds}
+    return {"name": choice.name, "layout": str(choice.layout), "next_best": next_best}
+
+
+def _tensor(member: Member, meshes: dict[Mesh, int]) -> dict[str, Any]:
     return {
         "name": member.name,
         "shape": member.hop.spec.shape,
         "dtype": str(member.hop.spec.dtype),
-        "before": placed(member.hop.source),
-        "after": placed(member.hop.target),
+        "before": _placed(member.hop.source, meshes),
+        "after": _placed(member.hop.target, meshes),
         "bytes_received": member.bytes_received,
         "asked": member.cause.asked,
         "why": member.cause.why,

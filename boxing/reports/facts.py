@@ -14,7 +14,7 @@ from boxing.cost.model import Topology, bytes_received, communication_seconds, h
 from boxing.cost.timeline import Timeline, predict
 from boxing.cost.traffic import busiest_bytes, volume
 from boxing.ir import Node, Program, Value
-from boxing.ir.structure import Cause, Check, Sink
+from boxing.ir.structure import Cause, Check, Input, Output, Sink
 from boxing.layouts import Layout, Mesh
 from boxing.layouts.volumes import Counts
 from boxing.passes.options import Options
@@ -221,6 +221,13 @@ class Facts:
             figures = bytes_received([node]), busiest_bytes(hops_of(node)), node_seconds(node, self.topology)
             found.append(Transfer(number, node, whole.op, members, *figures, neighbours.get(number)))
         return found
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        ops = [node.op for node in self.program]
+        inputs = {op.key: op.layout for op in ops if isinstance(op, Input)}
+        outputs = {op.key: op.layout for op in ops if isinstance(op, Output) and not isinstance(op, Check)}
+        return inputs | {name: layout for name, layout in outputs.items() if layout}
 
     @cached_property
     def chosen_layouts(self) -> dict[str, Layout]:

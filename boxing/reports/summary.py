@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from boxing.errors import short_line
 from boxing.reports.facts import Facts, Transfer
-from boxing.wording import counted, listed, numbers, printable, size, table
+from boxing.wording import counted, duration, listed, numbers, printable, size, table
 
 FOLD_FROM = 6
 """Fewer collectives than this each get a line."""
@@ -93,8 +93,28 @@ def _shortened(name: str) -> str:
     return f"{start}...{parts if '.' in parts else end[1:]}"
 
 
+def _auto_layouts(facts: Facts) -> Iterator[str]:
+    """A line for each tensor that was left to the compiler, or for its like in every layer."""
+    alike = defaultdict(list)
+    for choice in facts.compilation.auto:
+        alike[re.sub(r"\d+", "*", choice.name), choice.layout, choice.next_best].append(choice)
+    rows = [["chosen for", "layout", "next best", "which would cost"]]
+    for (_, layout, other), same in list(alike.items())[:MOST_LINES]:
+        extra = sum(choice.extra_seconds for choice in same)
+        cost = "" if other is None else f"{duration(extra)} more" if extra > 1e-9 else "no more time"
+        rows.append(
+            [_shortened(common_name([choice.name for choice in same])), str(layout), str(other or "none"), cost]
+        )
+    if alike:
+        yield f"Layouts chosen, for a predicted run of {duration(facts.timeline.seconds)}:"
+        yield from table(rows)
+    if len(alike) > MOST_LINES:
+        yield f" and {len(alike) - MOST_LINES:,} more, which plan.layouts has"
+
+
 def notes(facts: Facts) -> Iterator[str]:
     """The choices that the compiler made, and that the table doesn't show."""
+    yield from _auto_layouts(facts)
     if chosen := facts.chosen_layouts:
         yield f"Output layouts chosen: {listed((f'{name} {layout}' for name, layout in chosen.items()), 6)}"
     if any(transfer.op.pattern.reduction == "avg" for transfer in facts.transfers):

@@ -15,7 +15,7 @@ from boxing.graph import Graph
 from boxing.ir import Value
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import Input, To, Variable
-from boxing.layouts import Layout, Mesh
+from boxing.layouts import AutoLayout, Layout, Mesh
 from boxing.ops.gradients import can_reshard, squared_norm, stepped
 from boxing.recording import Tape, Tensor
 from boxing.training.sharding import as_early_as_possible, pin, scattered, scattered_variable
@@ -131,6 +131,9 @@ class _Optimizer:
             raise ShapeError(
                 f'the weight "{name}" is {shape}, but its gradient is {gradient.shape}. Check their order.'
             )
+        if isinstance(variable.op.layout, AutoLayout) and can_reshard(gradient):
+            # The compiler chooses where the state lies too, and so the ZeRO stage.
+            return _Weight(name, variable, gradient.astype(accumulator(variable.dtype)), None, variable.op.layout)
         stored = variable.op.layout.fit(shape).without_partial()
         if not can_reshard(gradient):
             return _Weight(name, variable, gradient, None, stored)

@@ -10,7 +10,7 @@ from boxing.graph import Graph
 from boxing.ir import Node, Shape, Spec, Value
 from boxing.ir.spec import as_dtype, as_shape, fitted
 from boxing.ir.structure import To
-from boxing.layouts import Layout
+from boxing.layouts import AutoLayout, Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.gradients import can_reshard
 from boxing.recording import Tape, Tensor, apply
@@ -38,6 +38,8 @@ def scattered_variable(
     graph: Graph, name: str, shape: Any, dtype: Any, layout: Layout, init: Any, axes: tuple[int, ...]
 ) -> Tensor:
     """A variable that is stored split along `axes` too, and gathered to `layout` for use."""
+    if isinstance(layout, AutoLayout):
+        return graph.variable(name, shape, dtype, layout, init)
     spec = Spec(as_shape(shape), as_dtype(dtype))
     used = fitted(layout, spec, f'variable "{name}"')
     stored = scattered(used, spec.shape, axes)

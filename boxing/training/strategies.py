@@ -34,6 +34,7 @@ _BATCH = ("batch", "data")
 _WIDE = ("mlp", "model"), ("vocab", "model")
 _PRESETS = {
     "none": _Preset((), ()),
+    "auto": _Preset((), ()),
     "batch": _Preset(("data",), (_BATCH,)),
     "fsdp": _Preset(("data",), (_BATCH,), scatters_weights=True),
     "tensor": _Preset(("model",), (_BATCH, *_WIDE, ("heads", "model"))),
@@ -56,7 +57,7 @@ class Annotation(To):
 
 
 class Strategy:
-    """A way to lay a model out on a mesh: "none", "batch", "fsdp", "tensor", "2d", or rules of your own.
+    """A way to lay a model out on a mesh: "none", "batch", "fsdp", "tensor", "2d", "auto", or rules of your own.
 
     Rules are pairs of a dim name and mesh axes. They are tried in order, and one applies if its dim is still
     whole and its axes are still free. `names` adds dim names to the standard ones. `blocks={"heads": 3}` cuts
@@ -78,6 +79,7 @@ class Strategy:
         self.mesh = mesh
         self._names = (*DIM_NAMES, *([names] if isinstance(names, str) else names))
         self._weight_axes: tuple[int, ...] = ()
+        self._is_auto = isinstance(rules, str) and rules == "auto"
         if isinstance(rules, str):
             rules = self._preset(rules, {"data": data, "model": model})
         pairs = list(rules.items() if isinstance(rules, Mapping) else rules) if isinstance(rules, Iterable) else [rules]
@@ -92,7 +94,7 @@ class Strategy:
     def _preset(self, name: str, axis_of: dict[str, str]) -> Rules:
         preset = _PRESETS[_one_of(name, _PRESETS, "strategy")]
         missing = [axis_of[role] for role in preset.needs if axis_of[role] not in self.mesh.names]
-        strange = [axis for axis in self.mesh.names if axis not in axis_of.values()]
+        strange = [axis for axis in self.mesh.names if axis not in axis_of.values() and not self._is_auto]
         if missing or strange:
             fault = f"has no axis {missing[0]!r}" if missing else f"has an axis {strange[0]!r}, which it doesn't know"
             raise LayoutError(
@@ -122,6 +124,8 @@ class Strategy:
         """The layout of a tensor whose dims have these names. None names a dim that is never split."""
         shape = as_shape(shape)
         dims = [None if name is None else self._known(name) for name in _one_for_each_dim(names, shape)]
+        if self._is_auto and shape:
+            return self.mesh.auto()
         splits: dict[int, DimSplit] = {}
         for name, axes in self._rules:
             dim = next((d for d, each in enumerate(dims) if each == name and d not in splits), None)

@@ -4,7 +4,7 @@ import numpy as np
 
 import boxing as bx
 
-STRATEGIES = ("none", "batch", "fsdp", "tensor", "2d")
+STRATEGIES = ("none", "batch", "fsdp", "tensor", "2d", "auto")
 
 
 def make_strategy(name, mesh, config):

@@ -4,6 +4,8 @@ A sweep forwards tabulates, for each value, what making it in each layout would 
 backwards then picks each op's strategy, knowing what its readers want. An op pays only for what
 its demand adds to the demands of a value's other readers, so a shared boxing is paid for once;
 while readers are undecided, they split the price. The sweeps repeat, and the best round wins.
+That is quick, and sees only layouts near those at hand. Where the boxings that it leaves take long
+enough to matter, `search/improve.py` then tries every strategy.
 
 The user's boxings are soft: one may leave its value as it lies, if that is at least as finely
 split as was asked. So pending reductions travel through linear ops and gathers through
@@ -19,7 +21,7 @@ from itertools import islice, product
 
 from boxing.cost.model import Topology
 from boxing.errors import LayoutError
-from boxing.ir import Node, Program, Spec, Strategy, Value
+from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.exchange import Exchange
 from boxing.ir.op import strategies_of
 from boxing.ir.structure import Boxing, Sink, To
@@ -28,7 +30,15 @@ from boxing.layouts.volumes import largest_shard
 from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.propagate import Choices, fixed_strategy
 from boxing.passes.sharding.route_search import fan_out, find_route
-from boxing.passes.sharding.split_guards import SplitWeights, WorkAxes, parallel_products, split_weights, work_axes
+from boxing.passes.sharding.search.improve import improve
+from boxing.passes.sharding.split_guards import (
+    SplitWeights,
+    WorkAxes,
+    as_fine,
+    parallel_products,
+    split_weights,
+    work_axes,
+)
 from boxing.schedule.collective import as_collective
 
 MAX_ROUNDS = 4
@@ -36,8 +46,6 @@ MAX_SEEDS = 3
 """Layouts of one value from which its readers' strategies are derived."""
 MAX_COMBINATIONS = 9
 WEIGHT_PREFERENCE = 1.5
-GUARD_FACTOR = 100
-"""Undoing a guarded split is priced as sending all of the op's operands this many times."""
 
 # Ties between equal communication go to less work a rank, and then to what the user wrote.
 WORK_SHARE = 1e-5
@@ -56,11 +64,14 @@ def infer_layouts(program: Program, topology: Topology) -> Iterator[Choices]:
     weights = split_weights(program)
     search = partial(_Search, program, topology, parallel_products(program))
     cost, cheapest = search({node: each for node, each in weights.items() if not each.contested}).run()
+    found = [cheapest]
     if any(each.contested and each.gathered_by(cheapest[node]) for node, each in weights.items()):
         other_cost, keeping = search(weights).run()
         if other_cost <= WEIGHT_PREFERENCE * cost and _gathers(weights, keeping) < _gathers(weights, cheapest):
-            yield Choices(keeping)
-    yield Choices(cheapest)
+            found.insert(0, keeping)
+    if improved := improve(program, found[0], weights, topology):
+        yield Choices(improved)
+    yield from map(Choices, found)
 
 
 def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) -> int:
@@ -137,7 +148,7 @@ class _Search:
     def _seeds_of(self, value: Value) -> list[Layout]:
         """Its own seeds, and one layout that another reader needs anyway, if that is split as finely."""
         seeds = self.seeds.get(value, [])
-        shared = [w for w in self.wanted[value] if seeds and w not in seeds and _as_fine(w, seeds[0], value.spec)]
+        shared = [w for w in self.wanted[value] if seeds and w not in seeds and as_fine(w, seeds[0], value.spec)]
         return seeds + shared[:1]
 
     def _natural_strategies(self, node: Node) -> list[Strategy]:
@@ -167,22 +178,21 @@ class _Search:
         return [s for given in self.combinations[node][:MAX_SEEDS] for s in strategies_of(node.op, specs, given, wish)]
 
     def _consider(self, node: Node, strategies: Iterable[Strategy]) -> None:
+        """Only those that undo fewest of the user's splits are kept."""
         known = self.candidates.setdefault(node, {})
         for strategy in strategies:
             if strategy not in known:
-                tie_breaker = _tie_breaker(node, strategy) / self.topology.bandwidth
-                known[strategy] = tie_breaker + self._inner_cost(node, strategy) + self._guard_cost(node, strategy)
+                known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth
+                known[strategy] += self._inner_cost(node, strategy)
+        if node in self.guarded or node in self.parallel:
+            violations = {strategy: self._violations(node, strategy) for strategy in known}
+            fewest = min(violations.values())
+            self.candidates[node] = {strategy: known[strategy] for strategy in known if violations[strategy] == fewest}
 
-    def _guard_cost(self, node: Node, strategy: Strategy) -> float:
-        """The price of undoing the user's splits, by gathering a weight or repeating a product on several ranks."""
-        violations = self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
-        if node in self.parallel and not self.parallel[node] <= work_axes(strategy):
-            # Repeating a product on several ranks must cost more than gathering both of its operands.
-            violations += 3
-        if not violations:
-            return 0.0
-        operands = sum(value.spec.size * value.dtype.itemsize for value in node.args + node.results)
-        return violations * GUARD_FACTOR * operands / self.topology.network_bandwidth
+    def _violations(self, node: Node, strategy: Strategy) -> tuple[bool, int]:
+        """Whether it repeats a product on several ranks, which is the worse, and how many weights it gathers."""
+        repeats = node in self.parallel and not self.parallel[node] <= work_axes(strategy)
+        return repeats, self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
 
     def _inner_cost(self, node: Node, strategy: Strategy) -> float:
         """The cost of the boxings within a composite, such as cumsum's carries."""
@@ -240,19 +250,10 @@ class _Search:
             self.wanted[arg][layout] += 1
 
 
-def _as_fine(layout: Layout, model: Layout, spec: Spec) -> bool:
-    """Whether `layout` saves all the memory and compute that `model` does."""
-    return (
-        layout.mesh == model.mesh
-        and set(model.split_axes) <= set(layout.split_axes)
-        and largest_shard(layout, spec.shape) <= 1.25 * largest_shard(model, spec.shape)
-    )
-
-
 def _soft_boxing(node: Node, alternatives: Iterable[Layout]) -> list[Strategy]:
     written = fixed_strategy(node)
     assert written is not None
-    allowed = [layout for layout in alternatives if _as_fine(layout, written.args[0], node.args[0].spec)]
+    allowed = [layout for layout in alternatives if as_fine(layout, written.args[0], node.args[0].spec)]
     return [written, *(Strategy((layout,), (layout,)) for layout in allowed)]
 
 

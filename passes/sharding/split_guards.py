@@ -5,14 +5,24 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from boxing.cost.model import is_view
-from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir import Node, Program, Spec, Strategy, Value
 from boxing.ir.structure import Input, To
 from boxing.ir.written import nearest_strategy
 from boxing.layouts import Layout
+from boxing.layouts.volumes import largest_shard
 from boxing.passes.sharding.propagate import choose_as_written, written_layouts
 
 WorkAxes = frozenset[int]
 """The mesh axes along which ranks do different parts of an op's work."""
+
+
+def as_fine(layout: Layout, model: Layout, spec: Spec) -> bool:
+    """Whether `layout` saves all the memory and compute that `model` does."""
+    return (
+        layout.mesh == model.mesh
+        and set(model.split_axes) <= set(layout.split_axes)
+        and largest_shard(layout, spec.shape) <= 1.25 * largest_shard(model, spec.shape)
+    )
 
 
 def work_axes(strategy: Strategy) -> WorkAxes:
@@ -35,6 +45,11 @@ class SplitWeights(NamedTuple):
 
     def gathered_by(self, strategy: Strategy) -> int:
         return sum(not set(layout.split_axes) <= set(strategy.args[i].split_axes) for i, layout in self.layouts)
+
+    def disturbs_no_more(self, strategy: Strategy, other: Strategy) -> bool:
+        """Whether `strategy` leaves in place each weight that `other` does, and gathers no more of the rest."""
+        stay = all(strategy.args[i] == layout for i, layout in self.layouts if other.args[i] == layout)
+        return stay and self.gathered_by(strategy) <= self.gathered_by(other)
 
 
 def split_weights(program: Program) -> dict[Node, SplitWeights]:

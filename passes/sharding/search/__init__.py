@@ -1,0 +1,1 @@
+"""The search over every strategy of every op, priced in seconds."""
