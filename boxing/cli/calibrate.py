@@ -15,6 +15,7 @@ import numpy as np
 from boxing.cli.notation import parse_bytes
 from boxing.compiler import compile
 from boxing.cost.model import Topology
+from boxing.cost.topology import CACHED_BYTES
 from boxing.errors import ArgumentError, RunError
 from boxing.files import read_bytes
 from boxing.graph import Graph
@@ -128,6 +129,8 @@ def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
     source, matrix = np.ones(largest // 4, np.uint8), np.ones((512, 512), np.float32)
     target, product, row = source.copy(), matrix.copy(), np.zeros(16, np.float32)
 
+    near, nearer = np.ones((2, CACHED_BYTES // 2), np.uint8)
+
     def rate(amount: float, work: Callable[[], object]) -> float:
         times = []
         for _ in range(7):
@@ -139,6 +142,7 @@ def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
     return {
         "step_latency": 1 / rate(STEPS, lambda: [np.add(row, row, out=row) for _ in range(STEPS)]),
         "copy_bandwidth": rate(source.nbytes, lambda: np.copyto(target, source)),
+        "cache_bandwidth": rate(STEPS * near.nbytes, lambda: [np.copyto(nearer, near) for _ in range(STEPS)]),
         "flops": rate(2 * len(matrix) ** 3, lambda: np.matmul(matrix, matrix, out=product)),
     }
 
@@ -154,6 +158,7 @@ def _report(topology: Topology, hosts: Hosts) -> Iterator[str]:
             ["between hosts", link(len(hosts) > 1, topology.network_latency, topology.network_bandwidth)],
             ["starting a step", duration(topology.step_latency)],
             ["copying", f"{size(topology.copy_bandwidth)}/s"],
+            ["copying in cache", f"{size(topology.cache_bandwidth or topology.copy_bandwidth)}/s"],
             ["matmul", f"{topology.flops / 1e9:.0f} GFLOP/s"],
         ]
     )

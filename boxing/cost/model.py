@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from boxing.cost.topology import Topology
+from boxing.cost.topology import CACHED_BYTES, Topology
 from boxing.cost.traffic import volume
 from boxing.cost.transfers import TransferTime, crosses_hosts, kept_bytes, link_of, transfer_time
 from boxing.ir import Node, Program, Spec, Value
@@ -35,21 +35,36 @@ def communication_seconds(program: Program, topology: Topology) -> float:
     return sum(collective_time(node, topology).seconds for node in program if communicates(node))
 
 
-def node_seconds(node: Node, topology: Topology) -> float:
-    """The predicted time of one step of a placed program, on its slowest rank."""
+def node_seconds(node: Node, topology: Topology, bases: Mapping[Value, Value] | None = None) -> float:
+    """The predicted time of one step of a placed program, on its slowest rank. `bases` has what each view is of."""
     if communicates(node):
         return collective_time(node, topology).seconds
     if is_free(node):
         return 0.0
     operands = node.args + node.results
-    passes = memory_seconds(sum(value.shard_bytes for value in operands), topology)
+    passes = memory_seconds(touched_bytes(node, bases or {}), topology)
     share = work_share([value.spec for value in operands], [value.layout for value in operands])
     return topology.step_latency + passes + share * arithmetic_seconds(node, topology)
 
 
+def touched_bytes(node: Node, bases: Mapping[Value, Value]) -> int:
+    """An update counts as in place, and overlapping slices of one tensor as one pass over it."""
+    if node.op.indexes_first:
+        part = node.args[1] if node.op.overwritable(len(node.args)) else node.results[0]
+        return 2 * part.shard_bytes
+    reads: dict[Value, int] = {}
+    for arg in node.args:
+        base = bases.get(arg, arg)
+        reads[base] = min(reads.get(base, 0) + arg.shard_bytes, base.shard_bytes)
+    return sum(reads.values()) + sum([result.shard_bytes for result in node.results])
+
+
 def memory_seconds(nbytes: float, topology: Topology) -> float:
     """To read or write that much. A copy does both."""
-    return nbytes / 2 / topology.copy_bandwidth
+    if topology.cache_bandwidth is None:
+        return nbytes / 2 / topology.copy_bandwidth
+    cached = min(nbytes, CACHED_BYTES)
+    return (cached / topology.cache_bandwidth + (nbytes - cached) / topology.copy_bandwidth) / 2
 
 
 def arithmetic_seconds(node: Node, topology: Topology) -> float:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from boxing.cost.model import collective_time, node_seconds
+from boxing.cost.model import collective_time, is_view, memory_seconds, node_seconds
 from boxing.cost.topology import Topology
 from boxing.ir import Node, Program, Value
+from boxing.ir.structure import Input, Variable
 from boxing.layouts import Mesh
 from boxing.layouts.volumes import are_disjoint
 from boxing.schedule.collective import Collective, Wait
@@ -45,6 +46,9 @@ class Clocks:
         self._overlapping: dict[Mesh, list[Mesh]] = {}
         self._waiting: dict[Mesh, float] = {}
         self._in_flight: dict[Value, _InFlight] = {}
+        self._bases: dict[Value, Value] = {}
+        self._kept: set[Value] = set()
+        """Inputs that a run may not overwrite, so that an update must copy them."""
 
     def now(self, mesh: Mesh) -> float:
         """When all of its ranks are free."""
@@ -67,7 +71,7 @@ class Clocks:
             return reached, start
         if isinstance(node.op, Collective):
             return self._send(node, meshes, start)
-        end = start + node_seconds(node, self.topology)
+        end = start + self._compute_seconds(node)
         if end > start:
             self._processor[meshes[0]] = end
         return start, end
@@ -82,6 +86,17 @@ class Clocks:
     def waiting(self) -> float:
         """Communication that no compute hid, on the mesh that had most."""
         return max(self._waiting.values(), default=0.0)
+
+    def _compute_seconds(self, node: Node) -> float:
+        op = node.op
+        if isinstance(op, Input) and not (op.donate or isinstance(op, Variable)):
+            self._kept.update(node.results)
+        elif node.results and is_view(node):
+            self._bases[node.results[0]] = self._bases.get(node.args[0], node.args[0])
+        seconds = node_seconds(node, self.topology, self._bases)
+        if op.indexes_first and op.overwritable(len(node.args)) and node.args[0] in self._kept:
+            seconds += memory_seconds(2 * node.args[0].shard_bytes, self.topology)
+        return seconds
 
     def _send(self, node: Node, meshes: tuple[Mesh, ...], reached: float) -> Span:
         time = collective_time(node, self.topology)

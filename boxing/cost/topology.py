@@ -12,6 +12,8 @@ from boxing.errors import ArgumentError
 from boxing.files import read_bytes, write_text
 
 FILE_VERSION = 1
+CACHED_BYTES = 256 << 10
+"""This much of what a step reads and writes is taken to be in a cache."""
 KINDS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "reduce", "exchange")
 
 
@@ -28,6 +30,8 @@ class Topology:
     network_latency: float = 30e-6
     network_bandwidth: float = 1.25e9
     copy_bandwidth: float = 16e9
+    cache_bandwidth: float | None = None
+    """Of a copy that stays in the caches. None is `copy_bandwidth`."""
     flops: float = 60e9
     """In float32. Wider types take longer in proportion."""
     step_latency: float = 1e-6
@@ -48,7 +52,7 @@ class Topology:
             )
         for name in [each.name for each in fields(self)][1:-1]:
             value = getattr(self, name)
-            if not _is_amount(value, may_be_zero="latency" in name):
+            if not _is_amount(value, may_be_zero="latency" in name) and (name, value) != ("cache_bandwidth", None):
                 raise ArgumentError(f"the topology's {name} is {value!r}. Give a positive number.")
         for row in self.timings if isinstance(self.timings, list | tuple) else [self.timings]:
             if not (

@@ -29,6 +29,8 @@ class Traits:
     """The result repeats its one argument, as an elementwise op would by itself."""
     runs_user_code: ClassVar[bool] = False
     """Its kernel may take far longer than its operands' sizes suggest."""
+    indexes_first: ClassVar[bool] = False
+    """It reads or writes only some elements of its first argument: as many as it gives, or is given to write."""
     lower_triangular: ClassVar[bool] = False
     """The result has only zeros above its diagonal."""
 

@@ -96,3 +96,19 @@ def test_halos_that_go_opposite_ways_travel_at_the_same_time():
     g.assign(u, u.at[1:-1].set(u[:-2] + u[2:]))
     (exchange,) = bx.compile(g).facts.transfers
     assert exchange.seconds == pytest.approx(bx.Topology().latency + 4 * 2**15 / bx.Topology().bandwidth)
+
+
+def seconds_of(function, donate=False, **settings):
+    g, mesh = bx.Graph(), bx.Mesh(x=1)
+    u = g.input("u", (4096, 4096), "float32", mesh.layout(), donate=donate)
+    g.output("y", function(u, g.input("k", (), "int64", mesh.layout())))
+    return bx.compile(g, topology=bx.Topology(step_latency=0, flops=1e200, **settings)).predicted_run_seconds
+
+
+def test_a_step_is_charged_for_the_memory_that_it_touches():
+    row = 4 * 4096 / bx.Topology().copy_bandwidth
+    assert seconds_of(lambda u, k: u[k]) == pytest.approx(row)
+    assert seconds_of(lambda u, k: u[k], cache_bandwidth=4 * bx.Topology().copy_bandwidth) == pytest.approx(row / 4)
+    assert seconds_of(lambda u, k: u.at[k].set(1), donate=True) == pytest.approx(row)
+    assert seconds_of(lambda u, k: u.at[k].set(1)) == pytest.approx(4097 * row)
+    assert seconds_of(lambda u, k: u[2:] + u[1:-1] + u[:-2]) == pytest.approx(4096 * row, rel=0.01)

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxing.ir import Array, Example, Op, Rule, Shard, Spec
 from boxing.ops.elementwise.operands import blocks, broadcast_rule
+from boxing.ops.elementwise.ufuncs import TRANSCENDENTAL_FLOPS
 from boxing.ops.reductions.reduce import Reduce
 from boxing.recording import apply
 
@@ -23,6 +24,9 @@ class _Squashing(Op):
 
     def rule(self, x: Spec) -> Rule:
         return broadcast_rule([x])
+
+    def flops(self, x: Spec) -> float:
+        return TRANSCENDENTAL_FLOPS * x.size
 
 
 @dataclass(frozen=True)

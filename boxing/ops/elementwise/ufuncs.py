@@ -32,6 +32,9 @@ from boxing.recording import Tensor, apply, apply_all, implements
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _SHIFTS = (np.add, np.subtract)
 _SCALINGS = (np.negative, np.positive, np.conjugate)
+_TRANSCENDENTAL = (np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p, np.sin, np.cos, np.tan, np.tanh)
+TRANSCENDENTAL_FLOPS = 64.0
+"""For an element: a matrix product does about this many in the time of a vectorised exp."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,9 @@ class Ufunc(Op):
 
     def rule(self, *args: Spec) -> Rule:
         return broadcast_rule(args, self._linear(args), self.ufunc.nout)
+
+    def flops(self, *args: Spec) -> float:
+        return TRANSCENDENTAL_FLOPS * args[0].size if self.ufunc in _TRANSCENDENTAL else 0.0
 
     def _linear(self, args: Sequence[Spec]) -> list[Linear]:
         ufunc, scalar = self.ufunc, next((scalar.array for scalar in self.scalars if scalar), None)

@@ -48,6 +48,8 @@ class Take(Indexed):
     roles = Roles(tables=(0,), selection=-1)
     at: Addressing
 
+    indexes_first: ClassVar[bool] = True
+
     def infer(self, table: Spec, *indices: Spec) -> Spec:
         return Spec(self.at.selected(table.shape, self.at.index_shape), table.dtype)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ class Update(Indexed):
     runs: Runs
     at: Addressing
     adds: bool
+
+    indexes_first: ClassVar[bool] = True
 
     def infer(self, target: Spec, updates: Spec, *indices: Spec) -> Spec:
         return target

@@ -10,12 +10,13 @@ from boxing.cost.model import arithmetic_seconds, is_free, memory_seconds, node_
 from boxing.cost.topology import Topology
 from boxing.cost.transfers import transfer_time
 from boxing.ir import Node, Spec, Strategy, Value
+from boxing.ir.exchange import Exchange
 from boxing.ir.structure import Boxing, To
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.route_search import fan_out, find_route
-from boxing.schedule.collective import Hop, Pattern
+from boxing.schedule.collective import Hop, Pattern, as_collective
 from boxing.schedule.local import Keep
 
 SHORT_LIFE = 1 / 32
@@ -55,6 +56,9 @@ def work_seconds(node: Node, strategy: Strategy, fused: Container[Value], topolo
             return sum(_step_seconds(step, topology) for step in steps)
     operands, layouts = node.args + node.results, strategy.args + strategy.results
     touched = sum([shard_bytes(value.spec, at) for value, at in zip(operands, layouts) if value not in fused])
+    if node.op.indexes_first:
+        part = 1 if node.op.overwritable(len(node.args)) else len(node.args)
+        touched = 2 * shard_bytes(operands[part].spec, layouts[part])
     if node.args and node.args[0] in fused and not runs_in_kernel(node, strategy.args[0]):
         touched += 2 * shard_bytes(node.args[0].spec, strategy.args[0])
     in_registers = sum([value.spec.size for value in operands if value in fused])
@@ -65,6 +69,8 @@ def work_seconds(node: Node, strategy: Strategy, fused: Container[Value], topolo
 
 
 def _step_seconds(step: Node, topology: Topology) -> float:
+    if isinstance(step.op, Exchange):
+        return node_seconds(as_collective(step), topology)
     if not isinstance(step.op, Boxing):
         return node_seconds(step, topology)
     usage = route_usage(step.args[0].spec, step.args[0].layout, step.results[0].layout, topology)
