@@ -131,6 +131,10 @@ def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
 
     near, nearer = np.ones((2, CACHED_BYTES // 2), np.uint8)
 
+    def copy_in_cache() -> None:
+        for _ in range(STEPS):
+            np.copyto(nearer, near)
+
     def rate(amount: float, work: Callable[[], object]) -> float:
         times = []
         for _ in range(7):
@@ -142,7 +146,7 @@ def _local_speeds(team: Team, largest: int) -> dict[str, Any]:
     return {
         "step_latency": 1 / rate(STEPS, lambda: [np.add(row, row, out=row) for _ in range(STEPS)]),
         "copy_bandwidth": rate(source.nbytes, lambda: np.copyto(target, source)),
-        "cache_bandwidth": rate(STEPS * near.nbytes, lambda: [np.copyto(nearer, near) for _ in range(STEPS)]),
+        "cache_bandwidth": rate(STEPS * near.nbytes, copy_in_cache),
         "flops": rate(2 * len(matrix) ** 3, lambda: np.matmul(matrix, matrix, out=product)),
     }
 
