@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from boxing.runtime.arrays.pool import Pool
 from boxing.runtime.execution.binding import Thunk, in_turn, nothing
 from boxing.runtime.execution.bound_plan import RunCounter
 from boxing.runtime.execution.memory import allocate
+from boxing.runtime.job.mailbox import SLOT_BYTES, Mailbox
 from boxing.runtime.job.team import MpiTeam, Team
 from boxing.runtime.job.world import Comm
 from boxing.runtime.transports import shared
@@ -76,6 +78,15 @@ class Workspace:
             self.await_last_run = in_turn([signals.bind(wait, None) for wait in waits])
             self.signal_end = signals.bind(Signal(shared.LAST_MARK), None)
             self.signal_end()
+            if team.mailbox is None and len(team.hosts) == 1 and not shared.NEEDS_FENCES:
+                self._open_mailbox(team, host)
+
+    @staticmethod
+    def _open_mailbox(team: MpiTeam, host: tuple[int, ...]) -> None:
+        with suppress(shared.NoSharedMemory):
+            segment = shared.open_segment(team, host, team.size * SLOT_BYTES)
+            assert segment is not None
+            team.mailbox = Mailbox(segment.arena, team.rank, team.size, spins=team.cores >= 1)
 
     @staticmethod
     def _new_size(size: int, needed: int) -> int | None:

@@ -6,6 +6,7 @@ import os
 import pickle
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import accumulate
@@ -16,6 +17,7 @@ import numpy as np
 from boxing.errors import RunError, short_line, user_line
 from boxing.runtime.execution.bound_plan import Hosts, RunCounter
 from boxing.runtime.job import blas, process
+from boxing.runtime.job.mailbox import Mailbox
 from boxing.runtime.job.watchdog import Watchdog
 from boxing.runtime.job.world import Comm, communicator, mpi, name_ranks, same_ranks
 
@@ -60,6 +62,10 @@ class Team:
     def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
         """Every rank's value. All ranks raise unless they give the same `what`, such as "saving a checkpoint"."""
         return [value]
+
+    def agrees(self, what: str, digest: int, timeout: float | None = None) -> bool:
+        """As `allgather`, but quicker: whether every rank gave this digest, which must tell `what` too."""
+        return True
 
     def exclusive(self) -> AbstractContextManager[None]:
         """Keeps other threads out of the team's calls, for an operation that is made of several."""
@@ -109,7 +115,8 @@ class MpiTeam(Team):
         self.run_counter = RunCounter(members=range(self.size))
         self.watchdog = Watchdog(self.private, self.run_counter)
         self.dropped: list[tuple[RunCounter, list[Comm]]] = []
-        self._pid = os.getpid()
+        self.mailbox: Mailbox | None = None
+        self._pid, self._is_named = os.getpid(), True
         self._guard = ThreadGuard(
             "another thread is in a collective call on this communicator. Make such calls from one thread at a time."
         )
@@ -124,16 +131,54 @@ class MpiTeam(Team):
         with self.exclusive():
             return self._allgather(what, value, timeout)
 
+    def agrees(self, what: str, digest: int, timeout: float | None = None) -> bool:
+        with self.exclusive():
+            self._begin(what, timeout)
+            mine = digest, -1
+            seen = self._trade(*mine)
+            if seen.count(mine) == self.size:
+                return True
+            self._gather_rest(what, None, seen)
+            return False
+
+    def _begin(self, what: str, timeout: float | None) -> None:
+        counter = self.run_counter
+        if counter.broken:
+            raise RunError(f"{what} can't start, as {counter.name} failed part-way. End the job.")
+        counter.count += 1
+        counter.name, counter.timeout = what, self.timeout if timeout is None else timeout
+        self._is_named = False
+
+    def _named(self) -> str:
+        """The operation with its line, which takes longer to find than a quick one does to run."""
+        if not self._is_named:
+            self.run_counter.name += f" ({short_line(user_line())})"
+            self._is_named = True
+        return self.run_counter.name
+
+    def _trade(self, mark: int, length: int) -> list[tuple[int, int]]:
+        """Every operation begins so, which shows ranks that have begun different ones."""
+        if (mailbox := self.mailbox) is None:
+            mine, seen = np.array([mark, length]), np.empty((self.size, 2), int)
+            self.finish([self.private.Iallgather(mine, seen)], (mine, seen))
+            return list(map(tuple, seen.tolist()))
+        mailbox.post(mark, length)
+        if not mailbox.all_have_posted():
+            self._wait(mailbox.all_have_posted, None)
+        return mailbox.read()
+
     def _allgather(self, what: str, value: T, timeout: float | None) -> list[T]:
-        if self.run_counter.broken:
-            raise RunError(f"{what} can't start, as {self.run_counter.name} failed part-way. End the job.")
-        self.run_counter.count += 1
-        self.run_counter.name = f"{what} ({short_line(user_line())})"
-        self.run_counter.timeout = self.timeout if timeout is None else timeout
-        mine = pickle.dumps((what, self.run_counter.name, value))
-        own_length, lengths = np.array([len(mine)]), np.empty(self.size, int)
-        self.finish([self.private.Iallgather(own_length, lengths)], (own_length, lengths))
-        counts, packed = lengths.tolist(), bytearray(int(lengths.sum()))
+        self._begin(what, timeout)
+        mine = pickle.dumps((what, self._named(), value))
+        return self._gather_rest(what, mine, self._trade(0, len(mine)))
+
+    def _gather_rest(self, what: str, mine: bytes | None, seen: list[tuple[int, int]]) -> list[Any]:
+        """`mine` is None on a rank that has sent only a digest."""
+        if any(length < 0 for _, length in seen):
+            mine = mine or pickle.dumps((what, self._named(), None))
+            seen = self._trade(0, len(mine))
+        counts = [length for _, length in seen]
+        packed = bytearray(sum(counts))
         self.finish([self.private.Iallgatherv(mine, [packed, counts, mpi().BYTE])], (mine, packed))
         entries = [pickle.loads(packed[stop - count : stop]) for count, stop in zip(counts, accumulate(counts))]
         if any(entry[0] != what for entry in entries):
@@ -159,11 +204,17 @@ class MpiTeam(Team):
 
     def finish(self, requests: list[Any], buffers: object) -> None:
         """Wait for transfers that belong to the operation that the last `allgather` began."""
-        run_counter, test = self.run_counter, mpi().Request.Testall
+        test = mpi().Request.Testall
+        if not test(requests):
+            self._wait(lambda: test(requests), (requests, buffers))
+
+    def _wait(self, done: Callable[[], bool], in_flight: object) -> None:
+        run_counter = self.run_counter
         try:
-            self.watchdog.wait(lambda: test(requests), run_counter, lambda: (run_counter.name, run_counter.members))
+            self._named()
+            self.watchdog.wait(done, run_counter, lambda: (run_counter.name, run_counter.members))
         except BaseException as error:
-            run_counter.in_flight = requests, buffers
+            run_counter.in_flight = in_flight
             self.abandon(run_counter, error)
             raise
 

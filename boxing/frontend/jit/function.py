@@ -35,10 +35,11 @@ from boxing.runtime.arrays.datasets import is_dataset
 
 MAX_RECORDINGS = 128
 """Of one function. The oldest goes first."""
+_ARRAYS = (Handle, Tensor, Abstract)
 
 
 def _is_operand(leaf: Any) -> bool:
-    if isinstance(leaf, Handle | Tensor | Abstract) or type(leaf) is float or is_numeric(leaf):
+    if isinstance(leaf, _ARRAYS) or type(leaf) is float or is_numeric(leaf):
         return True
     refuse_lookalike(leaf)
     return isinstance(leaf, np.memmap) or is_dataset(leaf)
@@ -126,11 +127,14 @@ class Jitted:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         family, operands = self._family(args, kwargs)
-        tape = making_tape() or next((x.tape for x in operands if isinstance(x, Tensor)), None)
+        tape = making_tape()
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                tape = operand.tape
+            elif type(operand) is Abstract:
+                raise ArgumentError("an array from bx.abstract has no values to run on. Pass it to f.plan.")
         if tape is not None:
             return self._inline(tape, args, kwargs)
-        if any(type(operand) is Abstract for operand in operands):
-            raise ArgumentError("an array from bx.abstract has no values to run on. Pass it to the function's .plan.")
         recording, call = self._recording(family, operands, args, kwargs, runs=True)
         run = running.Run(recording, call.grouping.bases, call.values, call.forms, call.session)
         if recording.changed:
@@ -146,7 +150,7 @@ class Jitted:
         recording, call = self._recording(*self._family(args, kwargs), args, kwargs, runs=False)
         if not recording.results:
             raise GraphError("this function computes nothing. Return an array, or write to an argument.")
-        return running.plan_of(recording, call.forms, call.session)
+        return running.compiled(recording, call.forms, call.session).runner.plan
 
     def _inline(self, tape: Tape, args: Any, kwargs: dict[str, Any]) -> Any:
         token = constructing.set(tape)
@@ -167,6 +171,9 @@ class Jitted:
         for place, arg in (*enumerate(args), *kwargs.items()):
             if place in self._static:
                 key.append(by_value(arg))
+            elif isinstance(arg, Handle):
+                key.append(None)
+                operands.append(arg)
             else:
                 _flatten(arg, key, operands)
         if (family := self._families.get(frozen := tuple(key))) is None:
@@ -176,31 +183,38 @@ class Jitted:
 
     def _session(self, operands: Sequence[Any]) -> Session:
         """That of the first array that is split, with the options of `bx.use` and of this function."""
-        arrays = [operand for operand in operands if isinstance(operand, Handle)]
-        remote = [array.session for array in arrays if held_value(array) is None]
-        for other in remote[1:]:
-            require_same_ranks(remote[0], other)
-        layouts = [each.layout for each in operands if type(each) is Abstract and each.layout]
-        outer = chosen()
-        if layouts:
-            session = session_for(layouts[0].mesh, None)
-        elif remote:
-            session = outer.on(remote[0].mesh) if outer and outer.trace is remote[0].trace else remote[0]
+        outer, remote, other = chosen(), None, None
+        for operand in operands:
+            if isinstance(operand, Handle):
+                if held_value(operand) is not None:
+                    other = other or operand.session
+                elif remote is None:
+                    remote = operand.session
+                elif operand.session is not remote:
+                    require_same_ranks(remote, operand.session)
+            elif type(operand) is Abstract and operand.layout and remote is None:
+                remote = session_for(operand.layout.mesh, None)
+        if remote is None:
+            session = outer or other or current()
         else:
-            session = outer or (arrays[0].session if arrays else current())
+            session = outer.on(remote.mesh) if outer and outer is not remote and outer.trace is remote.trace else remote
         if self._options and session not in self._sessions:
             self._sessions[session] = with_options(session, self._options)
         return self._sessions.get(session, session)
 
     def _call(self, operands: list[Any], runs: bool) -> _Call:
         session, grouping = self._session(operands), grouped(operands)
-        values = [input_of(base, session) for base in grouping.bases]
-        versions = [value.version for value in values if isinstance(value, Handle) and value.version is not None]
-        if runs and any(version.storage is None for version in versions):
-            session.trace.compute(versions, session)
+        values, forms, pending = [], [], []
+        for base in grouping.bases:
+            values.append(value := input_of(base, session))
+            if runs and isinstance(value, Handle) and value.version is not None and value.version.storage is None:
+                pending.append(value.version)
+            elif not pending:
+                forms.append(form_of(base, value, session))
+        if pending:
+            session.trace.compute(pending, session)
             return self._call(operands, runs)
-        forms = tuple([form_of(base, value, session) for base, value in zip(grouping.bases, values)])
-        return _Call(operands, grouping, values, forms, session)
+        return _Call(operands, grouping, values, tuple(forms), session)
 
     def _recording(
         self, family: _Family, operands: list[Any], args: Any, kwargs: dict[str, Any], runs: bool

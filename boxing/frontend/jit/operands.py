@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class Form(NamedTuple):
 
 
 class Grouping(NamedTuple):
-    bases: list[Any]
+    bases: Sequence[Any]
     """The plan's inputs."""
     places: tuple[tuple[int, View | None], ...]
     """For each operand: its base, and the part of it that it shows if not all."""
@@ -70,8 +71,9 @@ def grouped(operands: Sequence[Any]) -> Grouping:
     """An operand that aliases no other is its own base, even if it is a view, so that its starts don't count."""
     groups: dict[int, list[Any]] = {}
     for operand in operands:
-        if isinstance(operand, Handle):
-            groups.setdefault(id(_memory(operand)), []).append(operand)
+        groups.setdefault(id(_memory(operand)) if isinstance(operand, Handle) else ~len(groups), []).append(operand)
+    if len(groups) == len(operands):
+        return Grouping(operands, _apart(len(operands)))
     bases: list[Any] = []
     numbers: dict[int, int] = {}
     places: list[tuple[int, View | None]] = []
@@ -85,6 +87,11 @@ def grouped(operands: Sequence[Any]) -> Grouping:
             bases.append(base)
         places.append((numbers[key], view))
     return Grouping(bases, tuple(places))
+
+
+@cache
+def _apart(count: int) -> tuple[tuple[int, None], ...]:
+    return tuple((number, None) for number in range(count))
 
 
 def _memory(array: Handle) -> Any:
@@ -118,7 +125,7 @@ def _strided(flat: Any, shape: Shape, corner: int, strides: Sequence[int]) -> An
 def input_of(base: Any, session: Session) -> Any:
     """A NumPy value that every rank has, or an array that is no view. It may be pending."""
     if isinstance(base, Handle):
-        shown = stand_in(base)
+        shown = base if base.version is not None else stand_in(base)
         return shown if shown.held is None else shown.held
     if type(base) is float:
         return np.float64(base)
@@ -129,6 +136,8 @@ def input_of(base: Any, session: Session) -> Any:
 
 def form_of(base: Any, value: Any, session: Session) -> Form:
     """`value` is the base's `input_of`."""
+    if base is value and isinstance(base, Handle) and (version := base.version) and version.layout and base.shape:
+        return Form(version.type, version.layout, version.placed, ARRAY)
     if isinstance(value, Abstract):
         layout = value.layout or session.layout_for(value.shape)
         return Form(type_of(value), layout, value.layout is not None, ARRAY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from boxing.errors import GraphError
 from boxing.frontend.jit.nests import with_layouts
 from boxing.frontend.jit.operands import ARRAY, FLOAT, FOREIGN, READ_ONLY, Form, Grouping, form_of, input_of
 from boxing.frontend.lazy.handles import Handle, is_numeric
+from boxing.frontend.traces.plans import Variant
 from boxing.frontend.traces.sessions import Session
 from boxing.frontend.traces.signatures import TAPE, Signature
 from boxing.frontend.traces.steering import SteeredTape
@@ -50,7 +52,8 @@ class Inlined:
         return [Tensor(tape, renamed.get(value, value), op) for value, op in self._outputs]
 
 
-class Recording(NamedTuple):
+@dataclass(eq=False)
+class Recording:
     signature: Signature
     results: list[Result]
     written: list[tuple[int, int]]
@@ -61,6 +64,9 @@ class Recording(NamedTuple):
     """Each list, dict or dataclass among the arguments that was given other children, and those."""
     rebound: list[tuple[Any, Any]]
     """Each path that was given another value, and that."""
+    variant: Variant | None = None
+    """Once it is compiled. The bases that it writes are donated."""
+    digest: int = 0
 
 
 class JitTape(SteeredTape):

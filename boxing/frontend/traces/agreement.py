@@ -7,7 +7,7 @@ import marshal
 import zlib
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,11 @@ _READ_TOGETHER = (
     "before your own MPI calls."
 )
 _SAME_CODE = f"Run the same array code on every rank. {_READ_TOGETHER}"
-T = TypeVar("T")
 
 
 def checksum_of(value: Any) -> int:
+    if value.nbytes <= 4096 and value.dtype.char not in "gG":
+        return zlib.crc32(value.tobytes())
     array = np.ascontiguousarray(value)
     # The padding bytes of long doubles are arbitrary.
     return zlib.crc32((array.astype(complex) if array.dtype.char in "gG" else array).reshape(-1).view(np.uint8).data)
@@ -42,22 +43,22 @@ def stable_hash(item: Layout | Settings | None) -> int:
     return zlib.crc32(repr(text).encode())
 
 
-def _mark(version: Version) -> int:
+def mark_of(version: Version) -> int:
     if version.checksum is None:
         version.checksum = checksum_of(version.whole)
     return version.checksum ^ stable_hash(version.layout)
 
 
 def digest_of(outline: Outline, settings: Settings) -> int:
-    contents = outline.key, outline.parameters, list(map(_mark, outline.inputs)), stable_hash(settings)
+    contents = outline.key, outline.parameters, list(map(mark_of, outline.inputs)), stable_hash(settings)
     # Later versions of the format depend on which equal objects are the same one.
     return int.from_bytes(hashlib.blake2b(marshal.dumps(contents, 2), digest_size=7).digest())
 
 
-def compare(mine: T, settings: Settings) -> list[T]:
-    """Collective: every rank's account of the work."""
+def all_agree(digest: int, settings: Settings) -> bool:
+    """Collective."""
     try:
-        return settings.team.allgather(COMPUTING, mine, settings.timeout)
+        return settings.team.agrees(COMPUTING, digest, settings.timeout)
     except RunError as error:
         raise RunError(f"{error.reason} {_READ_TOGETHER}", error.source) from None
 
@@ -80,7 +81,7 @@ def explain_mismatch(outline: Outline, settings: Settings) -> RunError:
             signature.name,
             (signature.token, *[outline.numbers[version] for version in inputs]),
             parameters,
-            [(_mark(version), version.source) for version in inputs if version in outside],
+            [(mark_of(version), version.source) for version in inputs if version in outside],
         )
         for signature, inputs, parameters, _ in outline.entries
     ]

@@ -50,17 +50,12 @@ class PlanCache:
         self._values: dict[tuple[int, int, int], set[Any]] = {}
         """Those that each parameter has had, by its call's token, the call's count in its stretch, and its place."""
 
-    def variant(
-        self, outline: Outline, kept: Collection[Version], settings: Settings, upcoming: Upcoming | None
-    ) -> Variant:
-        """The results in `kept` are outputs, and other inputs are donated. `upcoming` stretches are to run next.
-
-        A jitted function has None for those, and is always compiled.
-        """
+    def variant(self, outline: Outline, kept: Collection[Version], settings: Settings, upcoming: Upcoming) -> Variant:
+        """The results in `kept` are outputs, and other inputs are donated. `upcoming` stretches are to run next."""
         states = tuple([(version in kept, version.layout, version.placed) for version in outline.numbers])
         key = outline.key, states, settings
         stretch = self._stretches.pop(key, None)
-        if stretch is None and upcoming is not None and not self.churn.worth_compiling(outline, settings):
+        if stretch is None and not self.churn.worth_compiling(outline, settings):
             found: Variant | None = variant_of(outline, (), kept, settings, Interpreted)
             if found and found.runner.is_possible:
                 return found
@@ -71,7 +66,7 @@ class PlanCache:
             return found
         if len(self._stretches) > CACHED_PLANS:
             self._stretches.pop(next(iter(self._stretches))).drop_variants()
-        dynamic = stretch.dynamic | self._changing(outline.entries, upcoming or ())
+        dynamic = stretch.dynamic | self._changing(outline.entries, upcoming)
         if len(stretch.variants) >= MAX_VARIANTS:
             for values in stretch.variants:
                 dynamic.update(place for place, value in zip(stretch.fixed, values) if value != parameters[place])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from time import perf_counter
 from typing import Any
 
@@ -51,15 +51,19 @@ class Runner:
         is_new, self.is_new = self.is_new, False
         start = perf_counter()
         # A warning would come far from the line that caused it, and from outside any errstate around that line.
-        modes: Any = {kind: "ignore" if mode == "warn" else mode for kind, mode in np.geterr().items()}
-        with np.errstate(**modes):
-            results = self._call(inputs)
+        results: list[Shards] = _without_warnings(*np.geterr().items())(self, inputs)
         for each in monitor.active:
             each.note_run(self, is_new, perf_counter() - start)
         return results
 
-    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def call(self, inputs: Sequence[Any]) -> list[Shards]:
         raise NotImplementedError
+
+
+@cache
+def _without_warnings(*modes: tuple[str, Any]) -> Any:
+    quiet: Any = {kind: "ignore" if mode == "warn" else mode for kind, mode in modes}
+    return np.errstate(**quiet)(lambda runner, inputs: runner.call(inputs))
 
 
 class Compiled(Runner):
@@ -73,7 +77,7 @@ class Compiled(Runner):
             settings = self._settings
             self._function = load_function(self.plan, settings.team, settings.transport, settings.timeout)
 
-    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def call(self, inputs: Sequence[Any]) -> list[Shards]:
         assert self._function is not None
         return self._function.call(inputs)
 
@@ -107,7 +111,7 @@ class Interpreted(Runner):
                 line.why = f"exchange: {node.op.cause.why}" if boxes else line.why  # type: ignore[attr-defined]
         return dict(lines)
 
-    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def call(self, inputs: Sequence[Any]) -> list[Shards]:
         settings, ops = self._settings, [node.op for node in self._program]
         given = dict(zip([op.key for op in ops if isinstance(op, Input)], inputs))
         results = Interpreter(self._placed, settings.team, settings.rank, settings.timeout).run(given)

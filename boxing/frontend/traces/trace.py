@@ -15,7 +15,7 @@ from boxing.errors import RunError
 from boxing.frontend.traces import agreement
 from boxing.frontend.traces.building import Builder
 from boxing.frontend.traces.loops import Loops
-from boxing.frontend.traces.plans import PlanCache, Variant, outputs_of, variant_of
+from boxing.frontend.traces.plans import PlanCache, outputs_of, variant_of
 from boxing.frontend.traces.settings import Settings
 from boxing.frontend.traces.snapshots import Snapshots
 from boxing.frontend.traces.versions import SMALL, Entry, Outline, Version, outline_of, results_of, split_ancestors
@@ -40,7 +40,7 @@ class Trace:
         self.note_length = self._plans.churn.note_length
         self._held_bytes = 0
         self._pinned: set[Version] = set()
-        self._running = self._has_failed = False
+        self._running = self.has_failed = False
 
     def hold(self, count: int, settings: Settings) -> None:
         """Call this before taking in so many bytes, which pending calls may keep alive."""
@@ -57,25 +57,6 @@ class Trace:
         for version in targets:
             if version.error is not None:
                 raise version.error.with_traceback(None)
-
-    def run_now(self, entry: Entry, donated: Collection[Version], settings: Settings) -> None:
-        """Collective: run a call whose inputs are computed. If it fails before it begins, nothing has changed."""
-        with self._lock:
-            if self._running:
-                raise RunError(NESTED)
-            if donated and (readers := [each for each in self.pending if not set(donated).isdisjoint(each[1])]):
-                self._flush(results_of(readers), settings, eager=False)
-            outline, kept, digest = self._agree([entry], self.pending, settings)
-            if digest is None:
-                raise agreement.explain_mismatch(outline, settings)
-            kept = kept.union(outline.inputs).difference(donated)
-            variant = self._plans.variant(outline, kept, settings, None)
-            variant.runner.load()
-            self._running = True
-            try:
-                self._run(outline, kept, digest, settings, [[entry]], (), variant)
-            finally:
-                self._running = False
 
     def relieve(self, settings: Settings) -> None:
         """Collective: run the older calls, as there are too many."""
@@ -120,7 +101,7 @@ class Trace:
         with self._lock:
             if self._running:
                 raise RunError(NESTED)
-            if self._has_failed:
+            if self.has_failed:
                 self._spread_failures()
             entries = self.pending[:]
             chosen, others = (entries, []) if targets is None else _select(entries, targets, eager)
@@ -152,8 +133,9 @@ class Trace:
         numbers, pinned = outline.numbers, self._pinned
         pins: Any = [(numbers[each], each.layout, each.placed) for each in pinned if each in numbers] if pinned else []
         mine = agreement.digest_of(outline, settings), bytes(wanted), pins
-        seen = agreement.compare(mine, settings)
-        if any(other != mine for other in seen):
+        marks = [(number, agreement.stable_hash(layout)) for number, layout, _ in pins]
+        if not agreement.all_agree(hash((mine[0], *wanted, *sorted(marks))), settings):
+            seen = settings.team.allgather(agreement.COMPUTING, mine, settings.timeout)
             if any(other[0] != mine[0] for other in seen):
                 return outline, set(), None
             wanted, versions = map(any, zip(*[other[1] for other in seen])), list(numbers)
@@ -189,7 +171,6 @@ class Trace:
         settings: Settings,
         left: list[Any],
         upcoming: Iterable[Sequence[Entry]],
-        variant: Variant | None = None,
     ) -> None:
         outputs, inputs, parameters = outputs_of(outline, kept), outline.inputs, outline.parameters
         if not outputs:
@@ -197,16 +178,16 @@ class Trace:
             return
         has_begun = False
         try:
-            runner, feeds, placed = variant or self._plans.variant(outline, kept, settings, upcoming)
+            runner, feeds, placed = self._plans.variant(outline, kept, settings, upcoming)
             runner.load()
             has_begun = True
             values = [each.whole if each.storage is None else each.storage for each in inputs]
             results = runner.run([(parameters if is_number else values)[at] for is_number, at in feeds])
         except BaseException as error:
             if has_begun or isinstance(error, Exception):
-                self._has_failed = True
+                self.has_failed = True
                 for version in results_of(left.pop(0)):
-                    version.error = error if isinstance(error, Exception) else RunError(_INTERRUPTED)
+                    version.error = error if isinstance(error, Exception) else RunError(INTERRUPTED)
             raise
         del left[0]
         for version in inputs:
@@ -227,7 +208,7 @@ class Trace:
         self.pending[:] = sound
 
 
-_INTERRUPTED = "the run that was to compute this array was interrupted. Make the array again."
+INTERRUPTED = "the run that was to compute this array was interrupted. Make the array again."
 
 
 def settle(version: Version, storage: Any, settings: Settings) -> None:
