@@ -65,6 +65,10 @@ class ArgumentError(BoxingError, ValueError):
     """An argument has a value that can't be used."""
 
 
+class RangeError(ArgumentError, OverflowError):
+    """A number doesn't fit its dtype."""
+
+
 class LayoutError(BoxingError, ValueError):
     """A mesh or layout is malformed, or doesn't fit its tensor."""
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from boxing.errors import DTypeError, ShapeError
 from boxing.frontend import reading
-from boxing.frontend.lazy import calls, computing, indexing, selections, unique  # noqa: F401 (it registers its forms)
+from boxing.frontend.lazy import calls, computing, indexing, masked, reshaping, selections, unique  # noqa: F401 (it registers its forms)
 from boxing.frontend.lazy.fallback import fall_back
-from boxing.frontend.lazy.handles import Handle, held_value, is_scalar, root_of, tracer
+from boxing.frontend.lazy.handles import Handle, held_value, is_deferred, is_scalar, root_of, tracer
 from boxing.frontend.lazy.interchange import Interchange
 from boxing.frontend.lazy.placing import asarray
 from boxing.frontend.lazy.recorder import record
@@ -27,6 +27,9 @@ from boxing.recording.operand import NO_KEYWORDS, Function, Operand
 from boxing.recording.trees import leaves, map_leaves
 from boxing.recording.writes import WRITING_FUNCTIONS, Write
 from boxing.runtime.arrays.shards import Shards
+
+_SEQUENCES = frozenset([list, tuple, str, bytes])
+"""One of these times an integer scalar is repeated."""
 
 
 class Array(Interchange):
@@ -48,6 +51,10 @@ class Array(Interchange):
         if self.held is not None:
             return self.held.shape  # type: ignore[no-any-return]
         return self.view_type.shape if self.given is None else self.given.type.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaping.reshape_in_place(self, shape)
 
     @property
     def dtype(self) -> DType:
@@ -78,7 +85,8 @@ class Array(Interchange):
     def __augment__(self, write: Write, function: Function, other: Any) -> Any:
         if is_scalar(self):
             return function(self, other)
-        indexing.update(self, write, other)
+        if not (is_deferred(self) and tracer.get() is None and masked.augment(self, function, other)):
+            indexing.update(self, write, other)
         return self
 
     def __foreign__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -92,6 +100,8 @@ class Array(Interchange):
             operands = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Operand)]
             if all(isinstance(leaf, Handle) and held_value(leaf) is not None for leaf in operands):
                 return calls.in_numpy(function, args, kwargs, self.session)
+        if function in (np.shares_memory, np.may_share_memory) and tracer.get() is None:
+            return function(*reshaping.stand_ins(*args[:2]), *args[2:], **kwargs)
         if function is np.bincount and tracer.get() is None:
             args, kwargs = selections.bincount_arguments(*args, **kwargs), NO_KEYWORDS
         return super().__dispatch__(function, args, kwargs)
@@ -108,6 +118,16 @@ class Array(Interchange):
         if self.given is not None and (whole := _concrete_values(args, kwargs)) is not None:
             return function(*whole[0], **whole[1])
         return self.__dispatch__(function, args, kwargs)
+
+    def __mul__(self, other: Any) -> Any:
+        if type(other) in _SEQUENCES and is_scalar(self) and self.dtype.kind in "iu":
+            return other * int(self)
+        return calls.call(self, operator.mul, (self, other), NO_KEYWORDS)
+
+    def __rmul__(self, other: Any) -> Any:
+        if type(other) in _SEQUENCES:
+            return self * other
+        return calls.call(self, operator.mul, (other, self), NO_KEYWORDS)
 
     def __eq__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
@@ -206,7 +226,7 @@ class Array(Interchange):
     def __repr__(self) -> str:
         """It never communicates."""
         kind = f"{self.dtype}{list(self.shape)}"
-        if self.given is not None:
+        if self.given is not None or is_deferred(self):
             return f"Array({kind}, {self.layout!r})"
         if held_value(self) is not None:
             return f"Array({kind}, {self.layout!r}, {self.held})"
@@ -220,7 +240,12 @@ class Array(Interchange):
             return np.array(reading.whole(self.given, "converting to a NumPy array"), dtype=dtype, copy=copy)
         remedy = "Keep it a bx.Array, read .local for this rank's shard, or call .numpy() to say that you mean it."
         (value,) = computing.gathered([self], "NumPy needs the whole value of this split array", remedy)
-        return np.array(value, dtype=dtype, copy=copy if self.held is not None and self.shape else True)
+        if self.held is not None:
+            return np.array(value, dtype=dtype, copy=copy if self.shape else True)
+        made = np.array(value, dtype=dtype)
+        # A write to it could not reach this array. Where it was gathered, the warning has said so.
+        made.flags.writeable = bool(copy) or made.dtype != self.dtype or not reading.is_everywhere(self.storage)
+        return made
 
     def __iter__(self) -> Iterator[Any]:
         # One run for all the elements.

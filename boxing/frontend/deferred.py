@@ -27,7 +27,7 @@ class DeferredArray(Array):
     def __repr__(self) -> str:
         return repr(self.simulated)
 
-    @property
+    @property  # type: ignore[misc]
     def shape(self) -> Shape:
         return self.simulated.shape
 

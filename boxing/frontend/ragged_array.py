@@ -30,7 +30,7 @@ class RaggedArray(Array, MutableMapping[int, Any]):
 
     given = held = root = version = storage
 
-    @property
+    @property  # type: ignore[misc]
     def shape(self) -> Shape:
         return self._like.shape
 

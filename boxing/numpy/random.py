@@ -65,7 +65,7 @@ class Generator:
     def __init__(self, bit_generator: Any = None) -> None:
         # An array, so that a jitted function reads it afresh and advances it.
         self._state = local(_words(bit_generator), current())
-        self._is_constant = making_tape() is not None
+        self._is_constant = making_tape() is not None and bit_generator is not None
 
     def __next_key__(self, anchor: Handle | None) -> Any:
         state, tape = self._state, making_tape()
@@ -176,4 +176,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name.startswith("_") or not hasattr(np.random, name):
         raise AttributeError(f"module 'boxing.numpy.random' has no attribute {name!r}")
-    return _module_function(name)
+    return _module_function(name) if name.islower() else getattr(np.random, name)

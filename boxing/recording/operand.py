@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from boxing.errors import GraphError
+from boxing.errors import GraphError, ShapeError
 from boxing.ir import DType, Shape
 from boxing.layouts import Layout
 from boxing.recording.dispatch import converted
@@ -61,6 +62,13 @@ def _arithmetic(function: Function) -> tuple[Callable[[Any, Any], Any], ...]:
     return _binary(function), _reflected(function), lambda self, other: self.__augment__(write, function, other)
 
 
+def _require_view(array: Operand, shape: Any, order: Any = "C", copy: bool = False) -> None:
+    try:
+        np.reshape(as_strided(np.empty(1, "V1"), array.shape, array.__strides__()), shape, order=order, copy=False)
+    except ValueError as error:
+        raise ShapeError(f"{array.shape} can't be viewed as {shape}: {error} Leave out copy=False.") from None
+
+
 class Operand:
     """The hooks have dunder names, so that they stay out of the attributes that users see."""
 
@@ -98,7 +106,7 @@ class Operand:
         raise NotImplementedError
 
     def __strides__(self) -> tuple[int, ...]:
-        """As NumPy would have them, in any unit."""
+        """As NumPy would have them, in elements or in bytes."""
         raise NotImplementedError
 
     def __dispatch__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -111,6 +119,8 @@ class Operand:
             if order == "A" and dims != tuple(reversed(range(self.ndim))):
                 dims = None
             args, kwargs = (self.transpose(dims) if dims else self,), NO_KEYWORDS
+        if function is np.reshape and kwargs.get("copy") is False:
+            _require_view(self, *args[1:], **kwargs)
         if function is np.astype:
             return args[0].astype(*args[1:], copy=kwargs.get("copy", True))
         if len(args) > 1 and not isinstance(function, np.ufunc) and len(args) == out_position(function) + 1:
@@ -227,7 +237,7 @@ class Operand:
         return self.ravel(order).copy()
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Self:
-        result: Self = self.__record__(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs)
+        result: Self = self.__dispatch__(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs)
         return result
 
     def transpose(self, *axes: Any) -> Any:

@@ -35,7 +35,7 @@ def children(node: Any) -> dict[Any, Any] | None:
         return dict(enumerate(node))
     if isinstance(node, dict):
         return dict(node)
-    if hasattr(kind, "__dataclass_fields__") and not _is_ours(kind):
+    if hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__array__") and not _is_ours(kind):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     return None
 

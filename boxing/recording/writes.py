@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from boxing.errors import ArgumentError, DTypeError, RangeError, ShapeError, UnsupportedError
 from boxing.recording.view_steps import set_at
 
 
@@ -41,7 +41,8 @@ def _constant(target: Any, value: Any) -> Any:
     try:
         stored[...] = value
     except (OverflowError, TypeError, ValueError) as error:
-        raise ArgumentError(f"this value can't be held as {target.dtype}: {error}. Change it, or the dtype.") from None
+        kind = RangeError if isinstance(error, OverflowError) else ArgumentError
+        raise kind(f"this value can't be held as {target.dtype}: {error}. Change it, or the dtype.") from None
     return target.tape.tensor(stored)
 
 

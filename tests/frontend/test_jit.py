@@ -208,3 +208,28 @@ def test_a_plan_that_cannot_be_compiled_loses_nothing(mesh):
     with pytest.raises(MemoryError):
         bx.jit(lambda x: x.fill(x.T @ x), memory_limit=1000)(x)
     assert_same(x, data())
+
+
+def test_results_that_alias_each_other(mesh):
+    def f(x):
+        y = x * 2
+        return y[1:], y
+
+    part, whole = bx.jit(f)(data())
+    whole[1] = 7
+    assert_same(part[0], np.full(N, 7.0))
+
+
+def test_it_sees_a_longer_list_a_changed_setting_and_fresh_entropy(mesh):
+    class Settings:
+        scale = 1
+
+    arrays, settings = [bnp.ones((N, N))], Settings()
+    f = bx.jit(lambda settings: sum(each.sum() for each in arrays) * settings.scale)
+    assert f(settings) == N * N
+    arrays.append(bnp.ones(2))
+    assert f(settings) == N * N + 2
+    settings.scale = 2
+    assert f(settings) == 2 * (N * N + 2)
+    unseeded = bx.jit(lambda: bnp.random.default_rng().random())
+    assert unseeded() != unseeded()

@@ -220,3 +220,45 @@ def test_each_rank_reads_its_part_of_a_dataset(mesh):
     g.output("y", g.input("x", (N, N), "float64", mesh.layout(bx.S(0))) + 0)
     assert_same([bx.asarray(dataset), bx.compile(g).simulate(x=dataset)["y"]], [data()] * 2)
     assert dataset.sizes == [44 * N, 44 * N, 43 * N] * 2
+
+
+def reshaped_in_place(np, a):
+    row = a[1]
+    a.shape = -1
+    a[N] = 5
+    return a, row
+
+
+def thomas(np, u):
+    c = np.zeros(u.shape)
+    c[:, 0] = u[:, 0]
+    c[:, 1] = u[:, 1] - c[:, 0]
+    return c[:, 0] * c[:, 1]
+
+
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        reshaped_in_place,
+        thomas,
+        lambda np, a: np.cross(a.reshape(-1, 1) * np.ones(3), a.reshape(-1, 1) + np.arange(3)),
+        lambda np, a: len([0] * (a > 3).sum()),
+        lambda np, a: (a[a[0, 0] > 0], a[a[0, 0] < 0]),
+        lambda np, a: [np.shares_memory(a[::2], other) for other in (a.T, a[1::2], a + 1)],
+        lambda np, a: (np.repeat(a, (a[:, 0] > 0) * 2, 0), np.repeat(a, (a > 1).astype(int).ravel())),
+        lambda np, a: np.random.Generator(np.random.PCG64(1)).random(3).shape,
+    ],
+)
+def test_idioms_of_scripts(mesh, idiom):
+    assert_same(idiom(bnp, bx.asarray(data())), idiom(np, data()))
+
+
+def test_what_numpy_refuses_or_would_share_raises():
+    with simulated(1):
+        a = bx.asarray(data())
+        with pytest.raises(ValueError, match="copy=False"):
+            a.T.reshape(-1, copy=False)
+        with pytest.raises(OverflowError):
+            a.astype("uint8")[0] = 300
+        with pytest.raises(ValueError, match="read-only"):
+            np.asarray(a)[0] = 1

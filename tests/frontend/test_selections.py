@@ -17,6 +17,14 @@ def with_nans(a):
     return np.where(a > 2, np.nan, np.round(a))
 
 
+def written_after_the_read(a):
+    first, second = a[a > 0], a[a < 0]
+    a[...] = 0
+    first[1:] += 1
+    second -= 1
+    return first, second, a
+
+
 CALLS = [
     lambda a: a[a > 0],
     lambda a: a[a > 99],
@@ -45,6 +53,14 @@ CALLS = [
     lambda a: assigned(a, a[:, 0] > 0, a[a[:, 0] > 0][::-1]),
     lambda a: assigned(a, a[:, 0] > 0, np.arange(int((a[:, 0] > 0).sum()))[:, None]),
     lambda a: assigned(a, (slice(None), a[0] > 0), -a[:, a[0] > 0]),
+    lambda a: assigned(a, a > 0, a[a > 0] ** 0.5 - (2 * a)[a > 0]),
+    lambda a: assigned(a, a[:, 1] > 0, np.where(a[a[:, 1] > 0] > 1, a[0], 3)),
+    lambda a: assigned(a, a > 0, a[a.T > 0]),
+    lambda a: [
+        f(np.round(a)[a[:, 0] > 0] + 1, axis) for f in (np.sum, np.mean, np.max, np.min) for axis in (None, 0, 1)
+    ],
+    lambda a: (a.astype(int)[a > 0].max(), a.astype(int)[a > 0].mean(), 2 ** a.astype(int)[a > 0]),
+    written_after_the_read,
 ]
 
 
@@ -57,10 +73,24 @@ def check(numbers, layout=None):
 def test_they_equal_numpy(number):
     with simulated(bx.Mesh(x=3, y=2)) as mesh:
         check([number], mesh.layout(bx.S(0, [100, 0, 31]), bx.S(1) if number % 2 else bx.B))
+    with simulated(1 + 2 * (number % 2)):
+        check([number])
 
 
 def test_on_three_ranks():
     on_ranks(3, check, range(len(CALLS)))
+
+
+def read_on_one_rank():
+    a = bx.asarray(whole := data())
+    chosen = a[a > 0]
+    if bx.rank() == 0:
+        assert_same(chosen.local, whole[:44][whole[:44] > 0])
+    assert float((chosen * 2).max()) == 2 * whole.max()
+
+
+def test_a_mask_read_is_computed_so_one_rank_may_look_at_it():
+    on_ranks(3, read_on_one_rank)
 
 
 def test_a_mask_read_sends_nothing_and_leaves_an_uneven_split():

@@ -36,6 +36,13 @@ class Path(NamedTuple):
             return None
         return value
 
+    def siblings(self) -> int:
+        """How many items the innermost list or dict on the way has, unless that is a module's names."""
+        for depth in reversed(range(len(self.steps))):
+            if type(self.steps[depth]) is Item and not (depth and self.steps[depth - 1] in _PLUMBING[1:]):
+                return len(Path(self.start, self.steps[:depth]).get() or ())
+        return 0
+
     def set(self, value: Any) -> None:
         outer, last = Path(self.start, self.steps[:-1]), self.steps[-1]
         holder = outer.get()

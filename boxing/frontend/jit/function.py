@@ -16,6 +16,7 @@ from boxing.frontend.jit.closures import Path, reachable
 from boxing.frontend.jit.nests import by_value, containers, named_leaves, with_layouts
 from boxing.frontend.jit.operands import Abstract, Form, Grouping, form_of, grouped, input_of
 from boxing.frontend.jit.recording import JitTape, Recording
+from boxing.frontend.lazy.computing import whole_value
 from boxing.frontend.lazy.handles import (
     Handle,
     constructing,
@@ -63,6 +64,8 @@ class _Closed(NamedTuple):
     paths: Sequence[Path]
     array: Handle | None
     """Only if no path leads to it."""
+    siblings: int
+    """The length of the list or dict that it is in."""
 
 
 class _Call(NamedTuple):
@@ -85,9 +88,10 @@ class _Family:
     def closed_arrays(self) -> list[Handle]:
         """Where one array had several names that have since parted, it is not known which the function uses."""
         arrays = []
-        for paths, fixed in self.closed:
+        for paths, fixed, siblings in self.closed:
             array = paths[0].get() if paths else fixed
-            if not isinstance(array, Handle) or any(path.get() is not array for path in paths[1:]):
+            has_moved = paths and (paths[0].siblings() != siblings or any(p.get() is not array for p in paths[1:]))
+            if has_moved or not isinstance(array, Handle):
                 self.closed, self.recordings = [], {}
                 return []
             arrays.append(array)
@@ -230,11 +234,14 @@ class Jitted:
         dynamic = self._dynamic(args, kwargs)
         leaves = [leaf for name, arg in dynamic for leaf in named_leaves(arg, name)]
         names = [name for name, leaf in leaves if _is_operand(leaf)]
-        names += [str(paths[0]) if paths else "array" for paths, _ in family.closed]
+        names += [str(paths[0]) if paths else "array" for paths, *_ in family.closed]
         first_names = {base: name for name, (base, _) in reversed(list(zip(names, call.grouping.places)))}
         tape = JitTape(call.session, call.forms, [first_names[base] for base in range(len(call.forms))])
         tensors = iter(tape.tensors_for(call.operands, call.grouping))
         places = dict((*enumerate(args), *kwargs.items()))
+        for place, arg in places.items():
+            if place in self._static and isinstance(arg, Handle):
+                places[place] = np.array(whole_value(arg))[()]
         statics = [arg for place, arg in places.items() if place in self._static]
         for place in [place for place in places if place not in self._static]:
             places[place] = rebuilt(places[place], lambda leaf: next(tensors) if _is_operand(leaf) else leaf)
@@ -262,7 +269,7 @@ class Jitted:
             family.recordings.clear()
             for late in tape.late:
                 paths = [path for path, array in known if array is late]
-                family.closed.append(_Closed(paths, None if paths else late))
+                family.closed.append(_Closed(paths, None if paths else late, paths[0].siblings() if paths else 0))
             places_now += tuple((len(call.forms) + number, None) for number in range(len(tape.late)))
         recording = Recording(*tape.finished(self._function, self._source), written, returned, changed, rebound)
         family.recordings[tuple(tape.forms), places_now, call.session] = recording

@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from boxing.errors import ArgumentError
+from boxing.frontend.lazy.computing import whole_value
+from boxing.frontend.lazy.handles import Handle
 from boxing.layouts import Layout
 from boxing.recording.trees import children, nested_like, rebuilt
+
+_PLAIN = (bool, int, float, complex, str, type(None))
 
 
 def with_layouts(tree: Any, out: Any, function: Callable[[Any, Layout | None], Any]) -> Any:
@@ -62,4 +66,10 @@ def by_value(value: Any) -> Any:
             f"an argument of type {kind.__name__} selects the jitted function's plan, but it can't be hashed. Pass a "
             "tuple, a dict or a dataclass, or let the function close over it."
         ) from None
-    return kind, value
+    if isinstance(value, Handle):
+        return by_value(whole_value(value))
+    # An object that hashes by identity may have been given other settings.
+    fields = (
+        getattr(value, "__dict__", {}) if hash(value) == object.__hash__(value) and not isinstance(value, type) else {}
+    )
+    return kind, value, *[(name, by_value(each)) for name, each in fields.items() if type(each) in _PLAIN]

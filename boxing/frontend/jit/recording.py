@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.errors import GraphError
-from boxing.frontend.jit.nests import with_layouts
+from boxing.frontend.jit.nests import named_leaves, with_layouts
 from boxing.frontend.jit.operands import ARRAY, FLOAT, FOREIGN, READ_ONLY, Form, Grouping, form_of, input_of
 from boxing.frontend.lazy.handles import Handle, is_numeric
 from boxing.frontend.traces.plans import Variant
@@ -20,6 +21,7 @@ from boxing.ir import Node, Op, Value
 from boxing.ir.structure import Input
 from boxing.layouts import Layout
 from boxing.recording import Tape, Tensor
+from boxing.recording.aliases import Binding
 from boxing.recording.tensor import alias
 from boxing.recording.views import View, ViewType, base_type
 
@@ -27,11 +29,11 @@ from boxing.recording.views import View, ViewType, base_type
 class Returned:
     """In the place of a tensor among a function's results."""
 
-    def __init__(self, result: int | None, base: int | None = None, view: View | None = None) -> None:
+    def __init__(self, result: int | None, base: int | Returned | None = None, view: View | None = None) -> None:
         self.result = result
         """Which of the plan's results has its value. None if it is all of an operand."""
         self.base, self.view = base, view
-        """Which operand it is a view of, if any."""
+        """Which operand or other result it is a view of, if any."""
 
 
 class Result(NamedTuple):
@@ -80,6 +82,8 @@ class JitTape(SteeredTape):
         self._adopted_arrays: dict[int, Tensor] = {}
         self._first_values: list[Value] = []
         self._outputs: dict[Tensor, int] = {}
+        self._views, self._wholes = Counter[Binding](), dict[Binding, Tensor]()
+        """For the bases of results, how many show each, and a tensor for all of it."""
         self._results: list[Result] = []
         self._mesh = next((form.layout.mesh for form in forms if form.layout), session.mesh)
         for form, name in zip(forms, names):
@@ -132,6 +136,8 @@ class JitTape(SteeredTape):
 
     def returned(self, tree: Any, out: Any = None) -> Any:
         """The tree with `Returned` for each array."""
+        tensors = {leaf for _, leaf in named_leaves(tree, "") if isinstance(leaf, Tensor)}
+        self._views = Counter(tensor.binding.place[0] for tensor in tensors)
         return with_layouts(tree, out, self._returned)
 
     def _returned(self, leaf: Any, layout: Layout | None) -> Any:
@@ -144,6 +150,10 @@ class JitTape(SteeredTape):
         for number, operand in enumerate(self.bases):
             if operand.binding is base and self.forms[number].kind in (ARRAY, READ_ONLY):
                 return Returned(self._output(tensor) if view.type.steps else None, number, view)
+        if self._views[base] > 1:
+            whole = self._wholes.setdefault(base, Tensor(self, base.value, base.op))
+            whole.binding = base
+            return Returned(self._output(tensor) if view.type.steps else None, Returned(self._output(whole)), view)
         return Returned(self._output(tensor))
 
     def _output(self, tensor: Tensor, layout: Layout | None = None, placed: bool = True) -> int:

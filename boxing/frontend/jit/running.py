@@ -46,7 +46,7 @@ class Run:
         if not recording.results:
             return
         runner, feeds, _ = recording.variant or compiled(recording, forms, session)
-        inputs, given = [], []
+        inputs, given = [], list[Any]()
         for value, form in zip(values, forms):
             if isinstance(value, Handle):
                 version = value.version or lend(value)
@@ -103,7 +103,7 @@ class Run:
             return leaf
         if leaf.base is None or leaf.view is None:
             return self._arrays[leaf.result or 0]
-        base = self._bases[leaf.base]
+        base = self._bases[leaf.base] if isinstance(leaf.base, int) else self._leaf(leaf.base)
         if leaf.result is None:
             return base
         view = leaf.view.type.get(base, leaf.view.starts)

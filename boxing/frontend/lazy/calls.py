@@ -20,12 +20,15 @@ from boxing.recording import Tensor
 from boxing.recording.dispatch import OPERATORS, refuse_lookalike
 from boxing.recording.overloading import TENSOR_ONLY
 from boxing.recording.trees import leaves, map_leaves
+from boxing.sparse.values import is_sparse
 
 AT_ONCE: dict[Any, Callable[..., Any]] = {}
 """For functions whose results' shapes depend on data, what computes them on arrays that aren't local."""
+ON_SELECTIONS: list[Callable[..., Any]] = []
+"""What gives the result of a call on deferred mask reads, or None to have them carried out."""
 
 _NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64])
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     [*OPERATORS, *(each for each in vars(np).values() if isinstance(each, np.ufunc) and not each.signature)]
 ) - {operator.matmul, divmod, np.divmod, np.modf, np.frexp}
 _GROWING = frozenset([np.tile, np.repeat, np.pad, np.vander, np.diag, np.diagflat, np.resize, np.cov, np.corrcoef]) | {
@@ -42,7 +45,7 @@ def call(self: Handle, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     """`self` is among the arguments."""
     if tracer.get() is None:
         if self.held is not None:
-            if not kwargs and function in _ELEMENTWISE and (values := _alike(self, args)) is not None:
+            if not kwargs and function in ELEMENTWISE and (values := _alike(self, args)) is not None:
                 try:
                     return local(function(*values), self.session)
                 except (TypeError, ValueError):
@@ -77,9 +80,11 @@ def _any_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if tape is not None:
         args, kwargs = map_leaves(lambda leaf: tape.adopt(leaf) if isinstance(leaf, Handle) else leaf, (args, kwargs))
         return function(*args, **kwargs)
+    if (result := ON_SELECTIONS[0](function, args, kwargs)) is not None:
+        return result
     if function in _SEVERAL and len(args) > 1:
         return tuple([function(arg) for arg in args])
-    if function in OPERATORS and any(getattr(arg, "__array_ufunc__", True) is None for arg in args):
+    if function in OPERATORS and any(getattr(arg, "__array_ufunc__", True) is None or is_sparse(arg) for arg in args):
         return NotImplemented
     arrays = [leaf for leaf in operands if isinstance(leaf, Handle)]
     remote = [array for array in arrays if held_value(array) is None]
@@ -103,7 +108,7 @@ def _any_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
 def _may_be_large(function: Any, arrays: Sequence[Any]) -> bool:
     sizes = [array.size for array in arrays]
-    if function in _ELEMENTWISE or function is np.where:
+    if function in ELEMENTWISE or function is np.where:
         try:
             return math.prod(sizes) > SMALL and math.prod(np.broadcast_shapes(*[x.shape for x in arrays])) > SMALL
         except ValueError:
@@ -152,7 +157,7 @@ def _recorded(
             array
             for array in remote
             if not (args and array is args[0] and array.ndim)
-            and (is_small(array) if is_not_lazy else not array.ndim and function not in _ELEMENTWISE)
+            and (is_small(array) if is_not_lazy else not array.ndim and function not in ELEMENTWISE)
         ]
         if is_not_lazy and function in AT_ONCE:
             return AT_ONCE[function](*args, **kwargs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, CommunicationError, DTypeError, GraphError, user_line, warn
 from boxing.frontend import reading
-from boxing.frontend.lazy.handles import Handle, held_value, require_same_ranks, root_of, tracer
+from boxing.frontend.lazy.handles import Handle, held_value, is_deferred, require_same_ranks, root_of, tracer
 from boxing.frontend.lazy.recorder import record
 from boxing.frontend.traces import monitor
 from boxing.frontend.traces.versions import SMALL, Version
@@ -41,6 +41,8 @@ def show(view: Handle, copy: Handle) -> None:
 
 def stand_in(array: Handle) -> Handle:
     """The array itself, or for a view an array that has its contents. That may still be pending."""
+    if is_deferred(array):
+        return array.shown.selected()  # type: ignore[no-any-return]
     if held_value(array) is not None or array.root is None:
         return array
     shown: Shown | None = array.shown
@@ -85,6 +87,8 @@ def storage_of(array: Handle) -> Shards:
 def layout_of(array: Handle) -> Layout:
     if array.given is not None:
         return array.given.layout
+    if is_deferred(array):
+        return array.shown.layout  # type: ignore[no-any-return]
     if held_value(array) is not None:
         return array.session.everywhere
     if array.root is not None and array.root.version is not None:

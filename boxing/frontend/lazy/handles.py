@@ -1,9 +1,10 @@
-"""The state of a `bx.Array`, which is in one of four forms.
+"""The state of a `bx.Array`, which is in one of five forms.
 
 - Local: small, computed and whole on every rank. `held` is a NumPy array or scalar, and calls on it run at once.
 - A root: `version` is its value, pending or computed.
 - A view: `view_type` and `starts` say which part of its `root` it shows.
 - Concrete: `given` is the storage that a plan or the user gave. It may be local as well.
+- Deferred: `shown` is a mask read that has not been carried out. Any use but a few makes it a root.
 """
 
 from __future__ import annotations
@@ -109,9 +110,18 @@ def held_value(array: Handle) -> Any:
     if root is None:
         if not hasattr(array, "view_type"):
             _open(array)
+        elif array.given is None:
+            selected = array.shown.selected()
+            array.held, array.version, array.shown = selected.held, selected.version, None
+            if array.version is not None:
+                array.version.owner = ref(array)
     elif root.held is not None:
         array.held, array.root = array.view_type.get(root.held, array.starts), None
     return array.held
+
+
+def is_deferred(array: Handle) -> bool:
+    return array.version is None and array.held is None and array.root is None and array.given is None
 
 
 def _open(array: Handle) -> None:

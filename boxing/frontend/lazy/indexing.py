@@ -14,6 +14,7 @@ from boxing.frontend.lazy.computing import computed, gathered, is_small, whole_v
 from boxing.frontend.lazy.handles import (
     Handle,
     held_value,
+    is_deferred,
     local,
     require_same_ranks,
     root_of,
@@ -54,6 +55,8 @@ def get_item(array: Handle, index: Any) -> Any:
         return call(array, operator.getitem, (array, index), NO_KEYWORDS)
     is_basic = _is_basic(index)
     plain = index if is_basic else _resolved(index)
+    if not is_basic and isinstance(plain, bool | np.bool_):
+        return array[None][: int(plain)].copy()
     held = array.held if array.held is not None or array.version is not None else held_value(array)
     if held is not None:
         if is_basic or _is_basic(plain):
@@ -85,6 +88,8 @@ def set_item(array: Handle, index: Any, value: Any) -> None:
         return
     is_basic = _is_basic(index)
     index = index if is_basic else _resolved(index)
+    if not is_basic and isinstance(index, bool | np.bool_):
+        return set_item(array[None], slice(int(index)), value)
     if held_value(array) is not None:
         if is_basic and not isinstance(plain := getattr(value, "held", value), Operand | list | tuple | None):
             try:
@@ -140,6 +145,8 @@ def update(array: Handle, write: Write, *operands: Any) -> None:
     if not array.view_type.writeable:
         raise ArgumentError("this view is read-only, as in NumPy. Write to its base, or to a .copy() of it.")
     root, args = root_of(array), (array, *operands)
+    if write is SET_ITEMS and isinstance(operands[1], Handle) and is_deferred(operands[1]) and AT_ONCE[write](*args):
+        return
     try:
         encoded = encode(write, args, NO_KEYWORDS, array.session)
     except (BoxingError, TypeError) as error:

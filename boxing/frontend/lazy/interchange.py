@@ -25,6 +25,13 @@ def _viewed_as(array: Any, *args: Any, **kwargs: Any) -> Any:
 _viewed_as.__module__, _viewed_as.__name__ = "numpy.ndarray", "view"
 
 
+def _byte_swapped(array: Any) -> Any:
+    return array.byteswap()
+
+
+_byte_swapped.__module__, _byte_swapped.__name__ = "numpy.ndarray", "byteswap"
+
+
 class Interchange(Handle):
     __slots__ = ()
     __array_priority__ = 100
@@ -60,6 +67,17 @@ class Interchange(Handle):
     def tofile(self, fid: Any, sep: str = "", format: str = "%s") -> None:
         """Collective. One rank writes."""
         self.__array_namespace__().files.tofile(fid, self, sep, format)
+
+    def byteswap(self, inplace: bool = False) -> Any:
+        swapped = self.__record__(_byte_swapped, (self,), {})
+        if inplace:
+            self.fill(swapped)
+        return self if inplace else swapped
+
+    def setflags(self, write: bool | None = None, **others: Any) -> None:
+        """Only a small array can be made read-only."""
+        if (held := held_value(self)) is not None:
+            held.setflags(write=write, **others)
 
     def is_integer(self) -> bool:
         return float(whole_value(self)).is_integer()

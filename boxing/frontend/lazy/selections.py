@@ -9,90 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.errors import BoundsError, ShapeError, user_line
+from boxing.errors import BoundsError, ShapeError
+from boxing.frontend.lazy import masked
 from boxing.frontend.lazy.calls import AT_ONCE
-from boxing.frontend.lazy.computing import compute, layout_of, storage_of
+from boxing.frontend.lazy.computing import compute, layout_of, whole_value
 from boxing.frontend.lazy.fallback import fall_back
-from boxing.frontend.lazy.handles import Handle, held_value, local, rooted
+from boxing.frontend.lazy.handles import Handle, held_value, local
 from boxing.frontend.lazy.placing import placed
-from boxing.frontend.lazy.recorder import record
+from boxing.frontend.lazy.rows import Rows
 from boxing.frontend.traces.sessions import Session
-from boxing.frontend.traces.signatures import boxed
-from boxing.frontend.traces.trace import settle
-from boxing.frontend.traces.versions import Version
-from boxing.ir import Array as NDArray
-from boxing.ir import DType, Shape, Spec
-from boxing.layouts import DimSplit, Layout, Mesh
-from boxing.layouts.boxes import Pieces, pieces_of_sizes
-from boxing.recording.operand import NO_KEYWORDS
+from boxing.ir import Shape
 from boxing.recording.trees import leaves
-from boxing.recording.views import base_type
 from boxing.recording.writes import SET_ITEMS
-from boxing.runtime.arrays.shards import ArrayType, Shards
-
-SELECTING = "selecting by a mask"
-
-
-class Rows(NamedTuple):
-    """A split of one dim, in which each rank's elements follow those of the ranks with earlier pieces."""
-
-    session: Session
-    mesh: Mesh
-    axes: tuple[int, ...]
-    pieces: Pieces
-
-    @classmethod
-    def of(cls, array: Handle, dim: int) -> Rows:
-        """The array's own split of the dim, if it has no other."""
-        layout, length = layout_of(array).fit(array.shape), array.shape[dim]
-        if any(split.dim != dim for split in layout.splits) or layout.partial:
-            layout = Layout(layout.mesh, [DimSplit(dim, tuple(range(len(layout.mesh.shape))))]).fit(array.shape)
-        axes = layout.splits[0].axes if layout.splits else ()
-        return cls(array.session, layout.mesh, axes, layout.pieces_along(dim, length))
-
-    def layout(self, shape: Shape, dim: int) -> Layout:
-        return Layout(self.mesh, [DimSplit(dim, self.axes, self.pieces)] if self.axes else []).fit(shape)
-
-    def piece_of(self, rank: int) -> int:
-        return int(self.mesh.index_along(self.axes, self.mesh.positions[rank]))
-
-    def shards(self, *arrays: tuple[Any, int]) -> list[dict[int, NDArray]]:
-        """Collective: this process's shards of each array, when the dim that comes with it is split so."""
-        laid = []
-        for array, dim in arrays:
-            layout = self.layout(array.shape, dim)
-            if not isinstance(array, Handle) or held_value(array) is not None:
-                array = placed(np.asarray(array), layout, self.session)
-            elif layout_of(array).fit(array.shape) != layout:
-                array = record(boxed, (array, layout), NO_KEYWORDS, self.session)
-            laid.append(array)
-        compute(laid)
-        held = [storage_of(array).buffers for array in laid]
-        return [{rank: shard for rank, shard in each.items() if rank in self.mesh.positions} for each in held]
-
-    def recut(self, lengths: dict[int, int]) -> Rows:
-        """Collective: the split in which this process's ranks have these lengths."""
-        told = self.session.team.allgather(SELECTING, (lengths, self.pieces), self.session.timeout)
-        if any(pieces != self.pieces for _, pieces in told):
-            raise ShapeError("the ranks are selecting from different arrays. Run the same array code on every rank.")
-        sizes = {self.piece_of(rank): length for each, _ in told for rank, length in each.items()}
-        order = sorted(sizes, key=self.pieces.__getitem__)
-        spans = dict(zip(order, pieces_of_sizes(sizes[piece] for piece in order)))
-        self.session.trace.note_length(sum(sizes.values()))
-        return self._replace(pieces=tuple(spans[piece] for piece in range(len(order))))
-
-    @property
-    def length(self) -> int:
-        return max(stop for _, stop in self.pieces)
-
-    def array(self, shards: dict[int, NDArray], shape: Shape, dtype: DType, dim: int = 0) -> Any:
-        """A computed array that owns these shards."""
-        session, version = self.session, Version(base_type(Spec(shape, dtype)))
-        version.checksum, version.source, version.placed = 0, user_line(), bool(self.axes)
-        array = rooted(version, session)
-        kind = ArrayType(shape, dtype, self.layout(shape, dim), session.comm, session.rank, session.timeout)
-        settle(version, Shards(kind, {rank: np.asarray(each, order="C") for rank, each in shards.items()}), session)
-        return array
 
 
 def _remote(*arrays: Any) -> tuple[Any, ...]:
@@ -134,8 +62,10 @@ class _Masked(NamedTuple):
         advanced = [at for at, item in enumerate(items) if at == place or isinstance(item, int | np.integer)]
         return cls(view, mask, dim, advanced[-1] - advanced[0] >= len(advanced))
 
-    def rows(self) -> Rows | None:
+    def rows(self, values: Any = None) -> Rows | None:
         """None if both are local once they are computed."""
+        if not self.dim and (selection := masked.selection_of(values)) and selection.full.shape == self.view.shape:
+            return selection.mask.rows
         remote = _remote(self.view, self.mask)
         return Rows.of(remote[0], self.dim if remote[0] is self.view else 0) if remote else None
 
@@ -153,10 +83,7 @@ def _read(array: Any, index: Any) -> Any:
         # The rows stay where they are.
         selected = np.take(view, np.flatnonzero(mask), dim)
     else:
-        values, masks = rows.shards((view, dim), (mask, 0))
-        shards = {rank: shard[(slice(None),) * dim + (masks[rank],)] for rank, shard in values.items()}
-        cut = rows.recut({rank: shard.shape[dim] for rank, shard in shards.items()})
-        selected = cut.array(shards, found.shape(cut.length), view.dtype, dim)
+        selected = masked.read(view, masked.Mask.of(mask, rows), dim)
     return np.moveaxis(selected, dim, 0).copy() if leads and dim else selected
 
 
@@ -170,13 +97,15 @@ def _with_positions(index: Any) -> tuple[Any, ...] | None:
 
 def _write(array: Any, index: Any, values: Any) -> bool:
     """Whether it could do `array[index] = values`."""
-    if (found := _Masked.of(array, index)) is None or (rows := found.rows()) is None:
+    if (found := _Masked.of(array, index)) is None or (rows := found.rows(values)) is None:
         if (positions := _with_positions(index)) is not None:
             array[positions] = values
         return positions is not None
     view, mask, dim, leads = found
-    (masks,) = rows.shards((mask, 0))
-    cut = rows.recut({rank: int(np.count_nonzero(shard)) for rank, shard in masks.items()})
+    chosen = masked.Mask.of(mask, rows)
+    if not dim and masked.write(view, chosen, values):
+        return True
+    masks, cut = chosen.shards, chosen.cut
     shape = found.shape(cut.length)
     wanted = (cut.length, *shape[:dim], *shape[dim + 1 :]) if leads else shape
     values = values if isinstance(values, Handle) else np.asarray(values, view.dtype)
@@ -220,6 +149,22 @@ def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     return a[(*before, slice(length))][(*before, condition[:length])]
 
 
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a = a if isinstance(a, Handle) else np.asarray(a)
+    a, dim = (a.ravel(), 0) if axis is None else (a, range(a.ndim)[axis])
+    if np.size(repeats) == 1 and isinstance(repeats, Handle):
+        return np.repeat(a, whole_value(repeats).item(), dim)
+    if np.shape(repeats) != (a.shape[dim],) or not (remote := _remote(a, repeats)):
+        return NotImplemented
+    if np.min(repeats, initial=0) < 0:
+        raise ShapeError("a count of repeats is negative. Give counts from 0 up.")
+    rows = Rows.of(remote[0], dim if remote[0] is a else 0)
+    values, counts = rows.shards((a, dim), (repeats if isinstance(repeats, Handle) else np.asarray(repeats), 0))
+    shards = {rank: np.repeat(shard, counts[rank], dim) for rank, shard in values.items()}
+    cut = rows.recut({rank: shard.shape[dim] for rank, shard in shards.items()})
+    return cut.array(shards, (*a.shape[:dim], cut.length, *a.shape[dim + 1 :]), a.dtype, dim)
+
+
 def bincount_arguments(x: Any, weights: Any = None, minlength: int = 0) -> tuple[Any, ...]:
     """With the whole length, which a tensor's `bincount` needs."""
     x = x if isinstance(x, Handle) else np.asarray(x)
@@ -247,6 +192,7 @@ _FORMS: Sequence[tuple[Any, Any]] = [
     (np.argwhere, lambda a: np.stack(np.nonzero(a), 1) if a.ndim else NotImplemented),
     (np.where, lambda *args: np.nonzero(*args) if len(args) == 1 else NotImplemented),
     (np.compress, _compress),
+    (np.repeat, _repeat),
     (np.extract, lambda condition, arr: _compress(np.ravel(condition), arr)),
 ]
 for _function, _lazy in _FORMS:

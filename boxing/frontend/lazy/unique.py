@@ -9,7 +9,8 @@ import numpy as np
 
 from boxing.frontend.lazy.computing import whole_value
 from boxing.frontend.lazy.handles import Handle, local
-from boxing.frontend.lazy.selections import Rows, at_once
+from boxing.frontend.lazy.rows import Rows
+from boxing.frontend.lazy.selections import at_once
 from boxing.frontend.traces.versions import SMALL
 
 _INDEX = np.dtype(np.intp)

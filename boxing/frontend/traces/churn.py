@@ -5,17 +5,18 @@ All that it goes by is the same on every rank.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from boxing.frontend.traces.settings import Settings
-from boxing.frontend.traces.versions import Outline
+from boxing.frontend.traces.versions import Entry, Outline
 
 # How many forms of the same lines are compiled.
 OF_SELECTIONS, OF_SAME_ARRAYS, OF_ANY_ARRAYS = 1, 4, 16
-IN_ONE_STRETCH = 32
-"""So many forms of one call show a loop that never repeats itself."""
+OF_ONE_CALL = 32
+"""So many forms of one call, on the same arrays or in one stretch, show a loop that never repeats itself."""
 STEADY, CYCLIC = 4, 16
 """A form is compiled after all once it has come so often in a row, or so often in all."""
 MAX_REMEMBERED = 1024
@@ -42,6 +43,7 @@ class _Family:
 class Churn:
     def __init__(self) -> None:
         self._families: dict[Any, _Family] = {}
+        self._forms: dict[Any, set[int]] = {}
         self._lengths: dict[int, None] = {}
 
     def note_length(self, length: int) -> None:
@@ -50,8 +52,23 @@ class Churn:
         self._lengths[length] = None
         _bound(self._lengths, 64)
 
-    def worth_compiling(self, outline: Outline, settings: Settings) -> bool:
-        """Ask this for each run of a stretch that has no plan."""
+    def _is_restless(self, entries: Iterable[Entry]) -> bool:
+        if len(self._forms) > 16 * MAX_REMEMBERED:
+            self._forms.clear()
+        found = False
+        for signature, *_ in entries:
+            forms = self._forms.setdefault((signature.site, *[kind.base for kind in signature.inputs]), set())
+            if len(forms) < OF_ONE_CALL:
+                forms.add(signature.token)
+            else:
+                found = True
+        return found
+
+    def worth_compiling(self, outline: Outline, settings: Settings, upcoming: Iterable[Sequence[Entry]]) -> bool:
+        """Ask this for each run of a stretch that has no plan. `upcoming` stretches are to run next."""
+        if not (is_restless := self._is_restless(outline.entries)):
+            self._is_restless(itertools.chain.from_iterable(upcoming))
+            is_restless = self._is_restless(outline.entries)
         forms_by_site = Counter(site for site, _ in {(entry[0].site, entry[0].token) for entry in outline.entries})
         fixed = [each for each in outline.inputs if self._lengths.keys().isdisjoint(each.type.base.shape)]
         has_selection = len(fixed) < len(outline.inputs)
@@ -64,9 +81,10 @@ class Churn:
             or (
                 len(narrow.compiled) < (OF_SELECTIONS if has_selection else OF_SAME_ARRAYS)
                 and len(wide.compiled) < OF_ANY_ARRAYS
-                and max(forms_by_site.values()) < IN_ONE_STRETCH
+                and max(forms_by_site.values()) < OF_ONE_CALL
+                and not is_restless
             )
-            or narrow.is_hot(form, may_cycle=not has_selection)
+            or narrow.is_hot(form, may_cycle=not (has_selection or is_restless))
         )
         for family in (wide, narrow) if is_worth else ():
             if len(family.compiled) < MAX_REMEMBERED:

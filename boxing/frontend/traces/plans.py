@@ -55,7 +55,7 @@ class PlanCache:
         states = tuple([(version in kept, version.layout, version.placed) for version in outline.numbers])
         key = outline.key, states, settings
         stretch = self._stretches.pop(key, None)
-        if stretch is None and not self.churn.worth_compiling(outline, settings):
+        if stretch is None and not self.churn.worth_compiling(outline, settings, upcoming):
             found: Variant | None = variant_of(outline, (), kept, settings, Interpreted)
             if found and found.runner.is_possible:
                 return found

@@ -43,6 +43,8 @@ class Version:
     """Of its contents, or of the work that made them. The ranks compare these."""
     edits = 0
     """How many single elements have been written straight into its storage."""
+    as_mask: Any = None
+    """What was worked out when it last selected from an array."""
     source = ""
     """The line that took it from NumPy."""
 

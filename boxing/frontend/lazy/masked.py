@@ -1,0 +1,169 @@
+"""A mask read that keeps much of its array is not carried out until it has to be.
+
+Its length is known at once. But elementwise calls, sums and a write through the same mask work on the whole array,
+where they fuse and their shapes never change.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxing.frontend.lazy import calls
+from boxing.frontend.lazy.computing import computed
+from boxing.frontend.lazy.handles import Handle, is_deferred
+from boxing.frontend.lazy.rows import SELECTING, Rows
+from boxing.frontend.traces.snapshots import type_of
+from boxing.frontend.traces.versions import SMALL
+from boxing.ir import Array as NDArray
+from boxing.ir import Shape, Spec
+from boxing.layouts import Layout
+
+DENSE = 1 / 8
+"""Below this share, working on the whole array costs more than selecting does."""
+
+
+class Mask(NamedTuple):
+    """A computed mask, which never changes."""
+
+    array: Any
+    shards: dict[int, NDArray]
+    rows: Rows
+    cut: Rows
+    """Of what it selects."""
+
+    @classmethod
+    def of(cls, mask: Any, rows: Rows) -> Mask:
+        """Collective."""
+        version = computed(mask).version if isinstance(mask, Handle) else None
+        if version is not None and version.as_mask is not None and version.as_mask[:2] == (rows, version.edits):
+            return version.as_mask[2]  # type: ignore[no-any-return]
+        shards = {rank: rows.session.pool.copy_of(shard) for rank, shard in rows.shards((mask, 0))[0].items()}
+        cut = rows.recut({rank: int(np.count_nonzero(shard)) for rank, shard in shards.items()})
+        made = cls(rows.array(shards, mask.shape, mask.dtype), shards, rows, cut)
+        if version is not None:
+            version.as_mask = rows, version.edits, made
+        return made
+
+    def equals(self, other: Mask) -> bool:
+        """Collective."""
+        if self is other or (self.array.shape, self.rows, self.cut) != (other.array.shape, other.rows, other.cut):
+            return self is other
+        is_equal = all(map(np.array_equal, self.shards.values(), other.shards.values()))
+        return all(self.rows.session.team.allgather(SELECTING, is_equal))
+
+    def select(self, shards: dict[int, NDArray], whole: Spec, dim: int = 0) -> Any:
+        shape = (*whole.shape[:dim], self.cut.length, *whole.shape[dim + self.array.ndim :])
+        chosen = {rank: shard[(slice(None),) * dim + (self.shards[rank],)] for rank, shard in shards.items()}
+        return self.cut.array(chosen, shape, whole.dtype, dim)
+
+    def where(self, full: Any, others: Any) -> Any:
+        return np.where(self.array[(..., *[None] * (full.ndim - self.array.ndim))], full, others)
+
+
+class Selection:
+    """`full[mask]`. `source` is the computed version that `full` is a pending copy of, if it is one."""
+
+    def __init__(self, full: Any, mask: Mask, source: Any = None) -> None:
+        self.full, self.mask, self._source = full, mask, source
+        self.shape: Shape = (mask.cut.length, *full.shape[mask.array.ndim :])
+        self._selected = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.mask.cut.layout(self.shape, 0)
+
+    def selected(self) -> Any:
+        """Collective if `full` has had calls made on it."""
+        if self._selected is None:
+            if self._source is not None and self.full.version.is_pending:
+                shards = self._source.storage.buffers
+            else:
+                (shards,) = self.mask.rows.shards((self.full, 0))
+            self._selected = self.mask.select(shards, Spec(self.full.shape, self.full.dtype))
+        return self._selected
+
+    def array(self) -> Any:
+        array = object.__new__(Handle.public)
+        array.session, array.shown, array.starts = self.mask.rows.session, self, ()
+        array.view_type = type_of(Spec(self.shape, self.full.dtype))
+        array.held = array.version = array.root = array.given = None
+        return array
+
+
+def selection_of(array: Any) -> Selection | None:
+    return array.shown if isinstance(array, Handle) and is_deferred(array) else None
+
+
+def read(array: Any, mask: Mask, dim: int) -> Any:
+    """Collective: the array's elements where the mask, which starts at `dim`, is true."""
+    shown = computed(array)
+    version = shown.version
+    if version and not dim and version.type.size > SMALL and mask.cut.length >= DENSE * mask.array.size:
+        assert version.layout is not None
+        if version.layout.fit(array.shape) == mask.rows.layout(array.shape, 0):
+            return Selection(shown.copy(), mask, version).array()
+    return mask.select(mask.rows.shards((array, dim))[0], Spec(array.shape, array.dtype), dim)
+
+
+def write(array: Any, mask: Mask, values: Any) -> bool:
+    """Collective: whether the values are a selection by the same mask, which it has then written."""
+    selection = selection_of(values)
+    if selection is None or selection.full.shape != array.shape or not mask.equals(selection.mask):
+        return False
+    array[...] = selection.mask.where(selection.full.astype(array.dtype, copy=False), array)
+    return True
+
+
+def augment(array: Any, function: Any, other: Any) -> bool:
+    """Whether it could do an operator such as += on a selection."""
+    result = _elementwise(function, (array, other)) if function in calls.ELEMENTWISE else None
+    if result is None or result.shape != array.shape or not np.can_cast(result.dtype, array.dtype, "same_kind"):
+        return False
+    array.shown = Selection(result.shown.full.astype(array.dtype, copy=False), result.shown.mask)
+    return True
+
+
+def _elementwise(function: Any, args: tuple[Any, ...]) -> Any:
+    first, *others = filter(None, map(selection_of, args))
+    fulls = [selection.full if (selection := selection_of(arg)) else arg for arg in args]
+    rest = [arg for arg in args if not selection_of(arg)]
+    if (
+        not all(isinstance(arg, Handle | np.ndarray | np.generic | int | float | complex) for arg in rest)
+        or any(getattr(arg, "ndim", 0) >= len(first.shape) for arg in rest)
+        or any(len(other.shape) != len(first.shape) or not first.mask.equals(other.mask) for other in others)
+        # The elements that are left out must not raise.
+        or (function in (operator.pow, np.power) and np.result_type(*fulls).kind in "iub")
+        or not {"warn", "ignore"}.issuperset(np.geterr().values())
+    ):
+        return None
+    return Selection(function(*fulls), first.mask).array()
+
+
+def _reduced(function: Any, selection: Selection, axis: Any = None, *rest: Any, **others: Any) -> Any:
+    full, mask = selection.full, selection.mask
+    if rest or others or type(axis) not in (int, type(None)) or axis or full.dtype.char not in "fdlq":
+        return None
+    axes = None if axis is None else tuple(range(mask.array.ndim))
+    if function is np.sum:
+        return mask.where(full, 0).sum(axes)
+    if function is np.mean:
+        count = selection.shape[0] * (full.size // mask.array.size if axis is None else 1)
+        return mask.where(full, 0).sum(axes, None if full.dtype.kind == "f" else float) / count
+    least, most = (-np.inf, np.inf) if full.dtype.kind == "f" else (-(2**63), 2**63 - 1)
+    return function(mask.where(full, least if function is np.max else most), axes)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not any(map(selection_of, args)):
+        return None
+    if function in calls.ELEMENTWISE or (function is np.where and len(args) == 3):
+        return None if kwargs else _elementwise(function, args)
+    if function in (np.sum, np.mean, np.max, np.min) and (selection := selection_of(args[0])):
+        return _reduced(function, selection, *args[1:], **kwargs)
+    return None
+
+
+calls.ON_SELECTIONS.append(_call)
