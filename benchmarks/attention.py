@@ -71,8 +71,11 @@ def with_torch(shape):
     return cycle([each.detach().numpy()[0] for each in tensors], run)
 
 
-def only_products(shape, columns):
-    """The seven products of each block on or below the diagonal, by NumPy, with no softmax and no sums."""
+def only_products(shape, columns, tiled=False):
+    """The seven products of each block on or below the diagonal, by NumPy or boxing, with no softmax and no sums."""
+    from boxing.backends.llvm.products import TiledMatmul
+
+    matmul = TiledMatmul() if tiled else np.matmul
     (heads, tokens, width), (q, k, v, grad) = shape, (noise(shape, seed) for seed in range(4))
     memory, by_key = np.empty(BLOCK * columns, "float32"), np.empty((columns, width), "float32")
     by_query = np.empty((BLOCK, width), "float32")
@@ -85,11 +88,11 @@ def only_products(shape, columns):
                 keys, values = (each[head, start : min(start + columns, end)] for each in (k, v))
                 scores = memory[: BLOCK * len(keys)].reshape(BLOCK, -1)
                 for left, right in (queries, keys), (queries, keys), (grads, values):
-                    np.matmul(left, right.T, scores)
+                    matmul(left, right.T, scores)
                 for right in values, keys:
-                    np.matmul(scores, right, by_query)
+                    matmul(scores, right, by_query)
                 for right in grads, queries:
-                    np.matmul(scores.T, right, by_key[: len(keys)])
+                    matmul(scores.T, right, by_key[: len(keys)])
 
     return Trial(step, lambda: None)
 
@@ -122,6 +125,8 @@ def torchs_product(size):
     return product(a.numpy(), b.numpy(), lambda: [torch.matmul(a, b, out=out).numpy()])
 
 
+BLOCKINGS = {"numpy": {"columns": 512}, "numpy-wide": {"columns": 4096}, "tiles": {"columns": 512, "tiled": True}}
+
 BENCHMARKS = [
     Benchmark(
         "attention",
@@ -129,7 +134,7 @@ BENCHMARKS = [
         {"8x4096x64": {"shape": (8, 4096, 64)}, "4x4096x128": {"shape": (4, 4096, 128)}},
         [
             Contestant("boxing", with_boxing, (HERE,)),
-            Contestant("matmuls", only_products, (HERE,), {str(n): {"columns": n} for n in (512, 4096)}),
+            Contestant("matmuls", only_products, (HERE,), BLOCKINGS),
             Contestant("torch", with_torch, (PEER,)),
         ],
         targets={"matmuls": 0.77, "torch": 1.0},

@@ -19,7 +19,14 @@ from boxing.cost.timeline import run_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
 from boxing.passes.manager import Context, Stages, run_phases
-from boxing.passes.memory.memory_limit import Attempt, MemoryPolicy, TooLarge, fit_memory, require_room_for_inputs
+from boxing.passes.memory.memory_limit import (
+    Attempt,
+    MemoryPolicy,
+    TooLarge,
+    fit_memory,
+    require_room_for_inputs,
+    require_within_reach,
+)
 from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
 from boxing.passes.memory.regather import transient_variables
 from boxing.passes.options import Options
@@ -88,6 +95,8 @@ def _with_given_layouts(recorded: Program, options: Options) -> Compilation:
             return _compile(recorded, Context(attempt, MemoryPolicy(bucket_bytes=options.bucket_bytes)))
         except TooLarge as refusal:
             refusals.append(refusal)
+            if refusal.is_far:
+                break
     raise min(refusals, key=lambda refusal: refusal.needed)
 
 
@@ -184,5 +193,6 @@ def _schedule(routed: Program, context: Context, stages: Stages) -> Attempt:
 
     if options.memory_limit is None:
         return attempt(context.policy._replace(regathered=transient_variables(stages["record"])))
+    require_within_reach(routed, options.memory_limit, options.topology)
     may_evict = options.runs("regather") or options.runs("recompute")
     return fit_memory(routed, options.memory_limit, options.bucket_bytes, may_evict, attempt)

@@ -41,6 +41,16 @@ def counted_peak(program: Program) -> int:
     return sweep.peak
 
 
+def nearest_fit(program: Program, budget: int, topology: Topology) -> tuple[int, Program]:
+    """The first of `budget` and its doublings that a sweep keeps within twice over, with the program that it gives."""
+    while True:
+        sweep = _Sweep(program, budget, topology, may_gather=True, may_compute=True)
+        evicted = sweep.run()
+        if sweep.peak <= 2 * budget:
+            return budget, remove_dead_code(evicted)
+        budget *= 2
+
+
 class _Sweep:
     """Memory is counted by roots, the values that are not views."""
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from boxing.cost.model import Topology
 from boxing.errors import LimitError, short_line
 from boxing.ir import Node, Program
 from boxing.ir.structure import Input
-from boxing.passes.memory.eviction import counted_peak
+from boxing.passes.memory.eviction import counted_peak, nearest_fit
 from boxing.passes.memory.peak_memory import MemoryProfile, memory_profile
+from boxing.passes.scheduling.waits import wait_at_once
 from boxing.schedule.compiled import Compiled
 
 MOST_BUDGETS = 6
+LONG_PROGRAM = 1000
+"""With more steps than this, an attempt that is unlikely to fit is not worth its time."""
 CLOSE_ENOUGH = 0.97
 """A plan that uses this share of the limit has little left to gain from a larger budget."""
 
@@ -38,6 +42,8 @@ class Attempt(NamedTuple):
 class TooLarge(LimitError):
     needed = 0
     """Bytes a rank at the peak of the smallest plan that was found."""
+    is_far = False
+    """Whether it misses by so much that other layouts are not worth the time to try."""
 
 
 def require_room_for_inputs(recorded: Program, limit: int) -> None:
@@ -51,6 +57,18 @@ def require_room_for_inputs(recorded: Program, limit: int) -> None:
         profile = memory_profile(Compiled(inputs))
         if max(profile.live_bytes) > limit:
             raise _too_large(inputs, profile, limit, "at least ")
+
+
+def require_within_reach(routed: Program, limit: int, topology: Topology) -> None:
+    """Refuse a long program without scheduling it, if even dropping all that can be made again leaves it far over."""
+    if len(routed) > LONG_PROGRAM:
+        budget, evicted = nearest_fit(routed, max(limit, 1), topology)
+        if budget > limit:
+            program = wait_at_once(evicted)
+            if (profile := memory_profile(Compiled(program))).peak_bytes > limit:
+                refusal = _too_large(program, profile, limit, "about ")
+                refusal.is_far = True
+                raise refusal
 
 
 def fit_memory(
@@ -68,7 +86,7 @@ def fit_memory(
     ladder = [MemoryPolicy(False, bucket_bytes), *(MemoryPolicy(True, cap) for cap in caps)]
     counted = counted_peak(routed)
     # Fused kernels save temporaries, but not most of a plan, so far over the limit there is no use in trying.
-    is_hopeless = may_evict and counted > 2 * limit and len(routed) > 1000
+    is_hopeless = may_evict and counted > 2 * limit and len(routed) > LONG_PROGRAM
     if not is_hopeless and (peak(ladder[0]) <= limit or peak(ladder[-1]) <= limit):
         return tried[next(policy for policy in ladder if peak(policy) <= limit)]
     if may_evict:

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 import boxing as bx
 from boxing import S
+from boxing.passes import retries
 from tests.passes.support import verify_every_stage
 from tests.shared_job import on_ranks
 
@@ -143,3 +146,12 @@ def test_a_jitted_step_recomputes_and_lazy_arrays_just_run():
         np.testing.assert_allclose(jitted(*marked)[0].numpy(), jitted(*plain)[0].numpy())
         np.testing.assert_allclose(bx.recompute(np.tanh)(x).numpy(), np.tanh(x.numpy()))
         assert (bx.nn.dropout(x, 0.5, 1).numpy() == 0).mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_limit_far_out_of_reach_is_refused_without_scheduling_and_says_what_would_do(monkeypatch):
+    g, activation = chain(3 * 4096, 8, layers=200), 4096 * 8 * 4
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="needs about") as refusal:
+        patch.delattr(retries, "fit_memory")
+        bx.compile(g, memory_limit=2 * activation)
+    needed = int(re.search(r"about ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert bx.compile(g, memory_limit=needed).peak_bytes <= needed < 50 * activation
