@@ -69,7 +69,7 @@ ROUTE = Phase(verify_routed, [
 ORDER = Phase(verify_routed, [
     Pass("just_in_time", just_in_time, part_of="reorder"),
     Pass("recompute_marked", recompute_marked, required=True),
-    Pass("pipeline", schedule_pipeline, lambda c: [c.options.topology], part_of="reorder"),
+    Pass("pipeline", schedule_pipeline, lambda c: [c.options.topology, c.policy.frugal], part_of="reorder"),
 ])
 BUCKET = Phase(verify_routed, [
     Pass("regather", regather, lambda c: [c.policy.regathered], when=lambda c: bool(c.policy.regathered)),

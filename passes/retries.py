@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from boxing.cost.model import Topology, bytes_received, communication_seconds
@@ -32,6 +33,7 @@ from boxing.passes.memory.regather import transient_variables
 from boxing.passes.options import Options
 from boxing.passes.pipeline import BUCKET, KERNELS, ORDER, OVERLAP, PLACE, PREPARE, ROUTE, SIMPLIFY
 from boxing.passes.scheduling.bucket_collectives import bucket_collectives
+from boxing.passes.scheduling.pipelining import is_pipelined
 from boxing.passes.sharding.implicit import report_implicit
 from boxing.passes.sharding.infer_layouts import infer_layouts
 from boxing.passes.sharding.propagate import Choices
@@ -120,7 +122,7 @@ def _compile(recorded: Program, context: Context) -> Compilation:
 
 def _finish(written: Program, routed: Program, baseline: Program, context: Context, stages: Stages) -> Compilation:
     report_implicit(written, routed, context.layout_topology, context.options.implicit)
-    compiled, memory, stages = _schedule(run_phases([ORDER], routed, context, stages), context, stages)
+    compiled, memory, stages = _schedule(routed, context, stages)
     return Compilation(compiled, memory, baseline, stages)
 
 
@@ -184,15 +186,23 @@ def _schedule(routed: Program, context: Context, stages: Stages) -> Attempt:
     options = context.options
     tiles = options.runs("fuse_kernels") and not options.reproducible
 
-    def attempt(policy: MemoryPolicy) -> Attempt:
+    @cache
+    def ordered(frugal: bool) -> tuple[Program, Stages]:
+        if frugal and not any(map(is_pipelined, ordered(False)[0])):
+            return ordered(False)
         tried = dict(stages)
-        program = run_phases([BUCKET, OVERLAP, KERNELS], routed, replace(context, policy=policy), tried)
+        return run_phases([ORDER], routed, replace(context, policy=MemoryPolicy(frugal)), tried), tried
+
+    def attempt(policy: MemoryPolicy) -> Attempt:
+        program, tried = ordered(policy.frugal)[0], dict(ordered(policy.frugal)[1])
+        program = run_phases([BUCKET, OVERLAP, KERNELS], program, replace(context, policy=policy), tried)
         verify_scheduled(program)
         compiled = Compiled(program, options.reduce_avg, options.reproducible, options.runs("in_place"), tiles)
         return Attempt(compiled, memory_profile(compiled), tried)
 
     if options.memory_limit is None:
         return attempt(context.policy._replace(regathered=transient_variables(stages["record"])))
-    require_within_reach(routed, options.memory_limit, options.topology)
+    leanest, _ = ordered(True)
+    require_within_reach(leanest, options.memory_limit, options.topology)
     may_evict = options.runs("regather") or options.runs("recompute")
-    return fit_memory(routed, options.memory_limit, options.bucket_bytes, may_evict, attempt)
+    return fit_memory(leanest, options.memory_limit, options.bucket_bytes, may_evict, attempt)

@@ -25,7 +25,7 @@ class MemoryPolicy(NamedTuple):
     """How far scheduling goes to save memory."""
 
     frugal: bool = False
-    """No work or gather ahead of its turn."""
+    """No work or gather ahead of its turn, and no weight gradient after it."""
     bucket_bytes: int | None = None
     regathered: frozenset[str] = frozenset()
     """The variables that are gathered again for each use."""

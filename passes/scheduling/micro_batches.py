@@ -55,7 +55,7 @@ class Task:
     """The first of the loop's hand-overs that it reads."""
 
 
-def find_tasks(program: Program, links: Links) -> list[Task]:
+def find_tasks(program: Program, links: Links, frugal: bool) -> list[Task]:
     """One micro-batch after another, in an order that they can run in. Empty if the program has no such loop."""
     depth, ends, loop_depth = _loop(program, links)
     if len(ends) < 2:
@@ -66,6 +66,8 @@ def find_tasks(program: Program, links: Links) -> list[Task]:
     for node in reversed(work):
         own = [due[reader] for reader in _readers(node, links) if micro_batch.get(reader) == micro_batch[node]]
         due[node] = depth[node] if node in depth else min(own, default=NEVER)
+    if frugal:
+        _hasten(work, links, micro_batch, due, loop_depth)
     tasks: dict[tuple[Stage, int, int], Task] = {}
     for node in _accumulating_at_once(work, links):
         key = stage_of(node), micro_batch[node], due[node]
@@ -79,6 +81,16 @@ def find_tasks(program: Program, links: Links) -> list[Task]:
             own_makers = (maker for maker in makers if micro_batch.get(maker) == task.micro_batch)
             task.trigger = next((maker for maker in own_makers if depth.get(maker, NEVER) <= loop_depth), None)
     return sorted(tasks.values(), key=lambda task: (task.micro_batch, task.due))
+
+
+def _hasten(work: list[Node], links: Links, micro_batch: dict[Node, int], due: dict[Node, int], last: int) -> None:
+    """Make what follows from a backward task, and is not yet due within the loop, a part of that task."""
+    for node in work:
+        if due[node] > last and not is_hand_over(node):
+            makers = [maker for arg in node.args if micro_batch.get(maker := links.producer[arg]) == micro_batch[node]]
+            earliest = max((due[maker] + is_hand_over(maker) for maker in makers), default=0)
+            if last + 1 < 2 * earliest <= 2 * last:
+                due[node] = earliest
 
 
 def _readers(node: Node, links: Links) -> list[Node]:

@@ -23,12 +23,15 @@ PATIENCE = 0.5
 """A stage waits for a more urgent task that arrives within this share of what it would run instead."""
 
 
-def schedule_pipeline(program: Program, topology: Topology) -> Program:
-    """Programs with no loop over micro-batches, or too little work to repay its messages, stay as they are."""
+def schedule_pipeline(program: Program, topology: Topology, frugal: bool = False) -> Program:
+    """Programs with no loop over micro-batches, or too little work to repay its messages, stay as they are.
+
+    If `frugal`, no weight gradient is put off, as its operands would have to be held or made twice.
+    """
     if sum(map(is_hand_over, program)) < 2:
         return program
     links = link(program)
-    tasks = find_tasks(program, links)
+    tasks = find_tasks(program, links, frugal)
     seconds = {node: assumed_seconds(node, topology) for task in tasks for node in task.nodes}
     if not tasks or not _is_worthwhile(tasks, seconds, topology):
         return program

@@ -43,7 +43,7 @@ def test_reduce_dtype_halves_a_blocks_traffic(dtype):
     g = block(bx.Mesh(tp=8), dtype, 4096, 4096, 11008)
     plan = bx.compile(g, reduce_dtype=dtype)
     assert sent(plan) == {dtype} and 2 * plan.bytes_received == bx.compile(g).bytes_received
-    assert not warnings_of(g)
+    assert len(plan.collectives) == 4 and plan.bytes_received == 8 * 224 * 2**20 and not warnings_of(g)
 
 
 def test_other_sums_keep_their_type():

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -84,7 +85,7 @@ def test_real_ranks_follow_that_order(way, transport):
     assert max(on_ranks(3, slots_and_held, 3, 8, way, transport))[0] <= 2 * (8 + 3 - 1)
 
 
-def matmul_pipeline(p, m, way, layers=2, rows=2048, width=2048):
+def matmul_pipeline(p, m, way, layers=2, rows=2048, width=2048, **options):
     g, layouts = bx.Graph(), [mesh.layout() for mesh in stages(p) for _ in range(layers)]
     weights = [g.variable(f"w{k}", (width, width), "float32", layout) for k, layout in enumerate(layouts)]
     table = g.variable("table", (8, width), "float32", layouts[0])
@@ -97,7 +98,7 @@ def matmul_pipeline(p, m, way, layers=2, rows=2048, width=2048):
 
     for w, gradient in zip([table, *weights], gradients(map(loss, range(m)), [table, *weights], way)):
         g.assign(w, w - gradient)
-    return bx.compile(g)
+    return bx.compile(g, **options)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -119,6 +120,13 @@ def test_memory_does_not_grow_with_the_micro_batches(way):
     activations = (layers + 1) * rows * width * 4
     # Beside the activations, there are the gradients of the micro-batch that is running.
     assert many <= 1.02 * few and many <= (p + 2) * activations
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_under_a_memory_limit_a_pipeline_recomputes_and_stays_one(way):
+    free = matmul_pipeline(4, 8, way, 6, 4096, 512)
+    tight = matmul_pipeline(4, 8, way, 6, 4096, 512, memory_limit=0.6 * free.peak_bytes)
+    assert tight.peak_bytes <= 0.6 * free.peak_bytes and tight.predicted_run_seconds <= 1.5 * free.predicted_run_seconds
 
 
 def irregular(seed, transport, ranks=6):
@@ -154,6 +162,9 @@ def irregular(seed, transport, ranks=6):
 
     slow = bx.Topology(flops=1e6)
     plan, found = run(stages(count, ranks // count), transport, topology=slow)
+    if seed % 4 > 1:
+        with suppress(MemoryError):
+            found = run(stages(count, ranks // count), transport, topology=slow, memory_limit=plan.peak_bytes - 1)[1]
     for actual, expected in zip(found, run([bx.Mesh(x=1)] * count, "simulate")[1], strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-10)
     return plan._compilation.stages["pipeline"] != plan._compilation.stages["recompute_marked"]
