@@ -9,6 +9,7 @@ import boxing as bx
 from boxing import S
 from boxing.cost.model import node_seconds
 from boxing.extend import Op, Rule, apply
+from boxing.passes.scheduling.pipelining import is_pipelined
 from boxing.schedule.collective import Collective
 from tests.passes.support import verify_every_stage
 from tests.shared_job import on_ranks
@@ -177,3 +178,23 @@ def test_irregular_pipelines_give_the_right_gradients():
 @pytest.mark.parametrize(("seed", "transport"), [(20, "shared"), (21, "mpi"), (22, "mpi"), (23, "shared")])
 def test_irregular_pipelines_do_not_hang_on_real_ranks(seed, transport):
     on_ranks(6, irregular, seed, transport)
+
+
+def test_a_jitted_step_is_pipelined_too():
+    layouts, rng = [mesh.layout() for mesh in stages(3)], np.random.default_rng(0)
+    x, values = rng.normal(size=(4, 50, 200)), rng.normal(size=(3, 200, 200))
+
+    @bx.jit(topology=bx.Topology(flops=1e6))
+    def step(weights, batch):
+        loss = 0
+        for h in batch:
+            for w in weights:
+                h = h.to(w.layout) @ w
+            loss = loss + h.sum()
+        return bx.grad(loss, weights)
+
+    with bx.use(bx.Mesh(x=3), transport="simulate"):
+        args = [bx.asarray(w, layout) for w, layout in zip(values, layouts)], bx.asarray(x, layouts[0])
+        assert any(map(is_pipelined, step.plan(*args)._compilation.compiled.program))
+        expected = np.outer((x @ values[0]).sum((0, 1)), values[2].sum(1))
+        np.testing.assert_allclose(step(*args)[1].numpy(), expected)
