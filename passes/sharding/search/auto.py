@@ -23,6 +23,7 @@ MEMORY_PRICES = (1e-4, 1 / 64, 1 / 8, 1 / 2, 2, 8, 64, 1024, 1e6)
 """For a byte held, in times of receiving a byte. The first only breaks ties."""
 FUSED_LATENCY = 1 / 16
 """The share of its latency that a collective pays if it travels with others."""
+HIDDEN_SHARES = (1 / 2, 7 / 8)
 NEAR_TIE = 0.01
 """The cost model can't tell apart plans that are this close."""
 
@@ -66,9 +67,16 @@ class AutoSearch:
     def with_fused_collectives(self, proposal: Proposal) -> Proposal:
         return self._solve(proposal.prices._replace(latency=FUSED_LATENCY), proposal.chosen)
 
+    def with_overlap(self, proposal: Proposal) -> Iterator[Proposal]:
+        """Transfers over the network may hide behind compute, where copies within a host can't."""
+        for hidden in HIDDEN_SHARES:
+            if proposal.usage.network:
+                proposal = self._solve(proposal.prices._replace(network=-hidden), proposal.chosen)
+                yield proposal
+
     def with_fewer_collectives(self, proposal: Proposal) -> Proposal:
         """Each collective must now gain its share of a near tie. Halving their number may cost all of it."""
-        seconds, latency, calls, _ = proposal.usage
+        seconds, latency, calls, *_ = proposal.usage
         price = 2 * NEAR_TIE * (seconds + latency) / max(calls, 1)
         return self._solve(proposal.prices._replace(calls=price), proposal.chosen)
 

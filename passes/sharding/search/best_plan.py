@@ -10,7 +10,7 @@ from boxing.passes.memory.memory_limit import TooLarge
 from boxing.passes.sharding.search.auto import NEAR_TIE, AutoSearch, Proposal
 
 COMPARE_UP_TO = 1000
-"""Nodes. A larger program takes the first proposal that fits, since each costs a whole compilation."""
+"""Nodes. A larger program tries few rivals to the first proposal that fits, since each costs a whole compilation."""
 SPARE_MEMORY = 1.1
 """A plan with fewer collectives may need this much more."""
 
@@ -53,8 +53,12 @@ def best_plan(
             break
     else:
         raise min(refusals, key=lambda refusal: refusal.needed)
-    if not (may_compare and is_small):
+    if not may_compare:
         return found[0]
+    for rival in search.with_overlap(proposal):
+        found += fitting(rival, False)
+    if not is_small:
+        return min(found, key=lambda pair: figures(pair[1]))
     # The first that fits may do so only by gathering again and again.
     rivals = [proposal, search.with_fused_collectives(proposal), *islice(proposals, 0 if limit is None else 2)]
     for rival in *rivals, search.with_fewer_collectives(proposal):

@@ -32,6 +32,8 @@ class Usage(NamedTuple):
     calls: float = 0.0
     memory: float = 0.0
     """Bytes a rank, by the part of the run for which they are held."""
+    network: float = 0.0
+    """The part of `seconds` that compute may hide. As a price, it is a discount."""
 
 
 def shard_bytes(spec: Spec, layout: Layout) -> int:
@@ -79,17 +81,18 @@ def _step_seconds(step: Node, topology: Topology) -> float:
 
 @lru_cache(maxsize=1 << 16)
 def route_usage(spec: Spec, source: Layout, target: Layout, topology: Topology) -> Usage:
-    seconds = latency = calls = memory = 0.0
+    seconds = latency = calls = memory = network = 0.0
     for step, layout in find_route(spec, source, target, topology).legs:
         if isinstance(step, Pattern):
             time = transfer_time(step, [Hop(spec, source, layout)], topology)
             seconds, latency, calls = seconds + time.network + time.local, latency + time.latency, calls + 1
+            network += time.network
         elif not isinstance(step, Keep):
             seconds += memory_seconds(shard_bytes(spec, source) + shard_bytes(spec, layout), topology)
         if not isinstance(step, Keep):
             memory += SHORT_LIFE * shard_bytes(spec, layout)
         source = layout
-    return Usage(seconds, latency, calls, memory)
+    return Usage(seconds, latency, calls, memory, network)
 
 
 class Holding(NamedTuple):
@@ -100,6 +103,8 @@ class Holding(NamedTuple):
     """The part of the run from its making to its last use."""
     resident: bool
     fused: bool
+    leaves: bool
+    """Whether it is an output or is assigned, so that no compute is left to hide its boxings."""
 
 
 @lru_cache(maxsize=1 << 17)
@@ -108,11 +113,11 @@ def value_usage(value: Holding, made: Layout, wanted: tuple[Layout, ...], topolo
     spec, size = value.spec, shard_bytes(value.spec, made)
     parents = fan_out(spec, made, wanted, topology).parents
     routes = [route_usage(spec, parent, target, topology) for target, parent in parents.items()]
-    seconds, latency, calls, memory = Usage(*map(sum, zip(Usage(), *routes)))
+    seconds, latency, calls, memory, network = Usage(*map(sum, zip(Usage(), *routes)))
     if value.fused and parents:
         seconds += memory_seconds(size + sum([shard_bytes(spec, target) for target in parents]), topology)
     if value.resident:
         memory += size
     else:
         memory += SHORT_LIFE * size + value.life * min(size, sum([shard_bytes(spec, target) for target in wanted]))
-    return Usage(seconds, latency, calls, memory)
+    return Usage(seconds, latency, calls, memory, 0.0 if value.leaves else network)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Program, Strategy, Value
 from boxing.ir.program import link
-from boxing.ir.structure import Assign, Input, Output, Variable
+from boxing.ir.structure import Assign, Input, Output, Sink, To, Variable
 from boxing.layouts import Layout, Mesh
 from boxing.passes.sharding.search import candidates
 from boxing.passes.sharding.search.prices import Holding, runs_in_kernel
@@ -67,6 +67,10 @@ class Space:
     def _stays_in_kernel(self, node: Node, value: Value) -> bool:
         return node.op.elementwise and all(map(runs_in_kernel, self.graph.consumers[value]))
 
+    def _leaves(self, value: Value) -> bool:
+        readers = self.graph.consumers[value]
+        return any(isinstance(r.op, Sink) or (isinstance(r.op, To) and self._leaves(r.results[0])) for r in readers)
+
     def _links(self) -> Counter[Link]:
         place = {node: index for index, node in enumerate(self.program)}
         lives: dict[Link, list[float]] = {}
@@ -80,7 +84,7 @@ class Space:
                     if arg is value
                 }
                 end = max([len(place) if isinstance(r.op, Output) else place[r] for r in (node, *consumers)])
-                holding = Holding(value.spec, 0.0, isinstance(node.op, Input), value in self.fused)
+                holding = Holding(value.spec, 0.0, isinstance(node.op, Input), value in self.fused, self._leaves(value))
                 key = Link(self.variable[node], index, tuple(sorted(readers)), holding)
                 lives.setdefault(key, []).append((end - place[node]) / len(place))
         # Rounding lets like values share their tables.
