@@ -1,11 +1,8 @@
-"""What the benchmarks of the cost model share: a calibration, then a job that times whole runs."""
+"""What the benchmarks of the cost model share: a job that times whole runs."""
 
 import subprocess
-import sys
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -16,17 +13,6 @@ from benchmarks.frame import MPICH
 
 def launch(*arguments):
     subprocess.run([*MPICH.command(), "-m", *arguments], env=MPICH.process_variables(), check=True, timeout=900)
-
-
-def calibrate_and_run(module, function, *arguments):
-    """Calls `function(path, *arguments)` on every rank of a new job, with the path of a fresh topology file."""
-    if len(sys.argv) > 1:
-        function(*sys.argv[1:])
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "topology.json"
-        launch("boxing", "calibrate", "--output", path)
-        launch(module, path, *arguments)
 
 
 def short_llama(layers):
@@ -49,7 +35,6 @@ def run_seconds(exe, runs):
     for turn in range(runs):
         for name, view in exe.inputs.items():
             view[...] = {"lr": 1e-6, "start": 0}.get(name, 1 + turn % 3)
-        MPI.COMM_WORLD.Barrier()
         start = time.perf_counter()
         exe.run()
         times.append(time.perf_counter() - start)

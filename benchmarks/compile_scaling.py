@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -34,6 +35,28 @@ def chain(ops, mesh):
     return graph
 
 
+def inputs(count, mesh):
+    graph = bx.Graph()
+    for k in range(count):
+        graph.output(f"y{k}", graph.input(f"x{k}", (64, 64), "float32", mesh.layout(dp=bx.P())), mesh.layout())
+    return graph
+
+
+def micro_batches(count, mesh):
+    """A call of `bx.grad` for each, through 32 layers."""
+    graph = bx.Graph()
+    weights = [graph.input(f"w{layer}", (512, 512), "float32", mesh.layout()) for layer in range(32)]
+    totals = [0] * len(weights)
+    for k in range(count):
+        h = graph.input(f"x{k}", (256, 512), "float32", mesh.layout(dp=S(0)))
+        for w in weights:
+            h = np.tanh(h @ w)
+        totals = [total + gradient for total, gradient in zip(totals, bx.grad((h * h).mean(), weights))]
+    for layer, total in enumerate(totals):
+        graph.output(f"g{layer}", total, mesh.layout())
+    return graph
+
+
 def status_kib(field):
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith(field))
@@ -41,10 +64,14 @@ def status_kib(field):
 
 def compile_once(build, ops, dp, tp):
     """Prints seconds and added peak memory. Each measurement has a process of its own, so caches are cold."""
-    graph = {"layered": layered, "chain": chain}[build](int(ops), bx.Mesh(dp=int(dp), tp=int(tp)))
+    record = partial(globals()[build], int(ops), bx.Mesh(dp=int(dp), tp=int(tp)))
+    graph = None if build == "micro_batches" else record()
     gc.collect()
     before, start = status_kib("VmRSS"), time.perf_counter()
-    bx.compile(graph)
+    if graph is None:
+        record()
+    else:
+        bx.compile(graph)
     print(time.perf_counter() - start, status_kib("VmHWM") - before)
 
 
@@ -96,6 +123,9 @@ def transformer_block(batch=8, length=256, width=512, heads=8):
 def main():
     for build in ("layered", "chain"):
         print(f"{build}, 50,000 ops over 5,000 (at most 13):", ratios((build, 5000, 2, 4), (build, 50000, 2, 4)))
+    print("5,000 inputs over 500 (at most 13):", ratios(("inputs", 500, 2, 4), ("inputs", 5000, 2, 4)))
+    few, many = (("micro_batches", count, 2, 4) for count in (8, 128))
+    print("recording 128 bx.grad calls over 8 (at most 21):", ratios(few, many))
     print("1,000 ops, 4,096 ranks over 8 (at most 2):", ratios(("layered", 1000, 2, 4), ("layered", 1000, 64, 64)))
     for name, graph in [("MLP step", mlp_step()), ("transformer block", transformer_block())]:
         print(f"{name}, arena over the peak of live bytes (at most 1.1): {arena_over_live(graph):.3f}")

@@ -6,11 +6,13 @@ The model is SmolLM2's first layers. All six plans are loaded in one job, and ta
 """
 
 import random
+import sys
+import tempfile
 from statistics import median
 
 import numpy as np
 
-from benchmarks._calibrated import calibrate_and_run, run_seconds, short_llama, with_pretrained
+from benchmarks._calibrated import launch, run_seconds, short_llama, with_pretrained
 from benchmarks.frame import RANKS
 from benchmarks.frame.report import duration, verdict
 
@@ -46,4 +48,9 @@ def compare(path):
 
 
 if __name__ == "__main__":
-    calibrate_and_run("benchmarks.llama_auto", compare)
+    if sys.argv[1:]:
+        compare(sys.argv[1])
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            launch("boxing", "calibrate", "--output", f"{folder}/topology.json")
+            launch("benchmarks.llama_auto", f"{folder}/topology.json")

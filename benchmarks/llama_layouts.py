@@ -2,7 +2,7 @@
 
     python -m benchmarks.llama_layouts [RANKS]
 
-It needs no MPI or weights. Hosts have 8 ranks. A named strategy counts on its fastest mesh, if it fits.
+It needs no MPI or weights. Hosts have 8 ranks. `auto` has the same mesh as `2d`.
 """
 
 import sys
@@ -15,6 +15,7 @@ from examples.llm.finetuning import record_training
 from examples.llm.model import make_strategy
 
 LLAMA_7B = Config(vocab=32000, embed=4096, mlp=11008, layers=32, heads=32, kv_heads=32, head_size=128)
+NAMES = "auto", "none", "batch", "fsdp", "tensor", "2d"
 LENGTH = 512
 CASES = {
     # ranks: sequences in a step, GiB a rank
@@ -23,12 +24,10 @@ CASES = {
 }
 
 
-def meshes(name, ranks):
-    widths = {"tensor": [8], "2d": [2 if ranks == 8 else 8], "auto": [2 if ranks == 8 else 8]}.get(name, [1])
-    return [bx.Mesh(data=ranks // width, model=width) for width in widths]
-
-
-def predicted(name, mesh, batch, gib):
+def predicted(name, ranks):
+    batch, gib = CASES[ranks]
+    width = {"tensor": 8, "2d": min(ranks // 4, 8), "auto": min(ranks // 4, 8)}.get(name, 1)
+    mesh = bx.Mesh(data=ranks // width, model=width)
     graph = record_training(LLAMA_7B, make_strategy(name, mesh, LLAMA_7B), batch, LENGTH)
     start = time.process_time()
     try:
@@ -46,11 +45,8 @@ def main():
     for ranks in map(int, sys.argv[1:] or CASES):
         batch, gib = CASES[ranks]
         print(f"{ranks} ranks, {batch} x {LENGTH} tokens, {gib} GiB a rank")
-        auto, *named = (
-            min(predicted(name, mesh, batch, gib) for mesh in meshes(name, ranks))
-            for name in ("auto", "none", "batch", "fsdp", "tensor", "2d")
-        )
-        print(f"  best named/auto {min(named) / auto:.3f}, target 1; auto must compile within 60 s")
+        auto, *named = (predicted(name, ranks) for name in NAMES)
+        print(f"  best named/auto {min(named) / auto:.4f}, target 1; auto must compile within 60 s")
 
 
 if __name__ == "__main__":

@@ -2,19 +2,24 @@
 
     python -m benchmarks run_predictions
 
+The machine's speed drifts, so calibrations and runs take turns, and each case has the medians of its rounds.
 The error of a case is |predicted - measured| / measured, and the target is a median of at most 30%.
 """
 
+import sys
 from functools import partial
 from statistics import median
 
+import numpy as np
+
 from benchmarks import exchange, kernels, mlp
-from benchmarks._calibrated import calibrate_and_run, run_seconds, short_llama, with_pretrained
+from benchmarks._calibrated import launch, run_seconds, short_llama, with_pretrained
 from benchmarks._llama import BATCH, LENGTH, tensor_parallel
 from benchmarks.frame.report import duration, verdict
 
 TARGET = 0.3
-SECONDS_A_CASE = 0.5
+ROUNDS = 3
+SECONDS_A_CASE = 0.2
 
 
 def programs(config):
@@ -32,23 +37,32 @@ def programs(config):
     yield "llama/train", partial(record_training, config, tensor_parallel(), BATCH, LENGTH)
 
 
-def compare(path):
+def compare():
     import boxing as bx
+    from boxing.cli.calibrate import calibrated
+    from boxing.cost import timeline
+    from boxing.runtime.job.team import team_of
 
-    config, errors = short_llama(8), []
-    show = print if bx.rank() == 0 else lambda line: None
-    show(f"{'case':32} {'predicted':>10} {'measured':>10} {'error':>6}")
+    config, cases = short_llama(8), {}
     for name, record in programs(config):
-        plan = bx.compile(record(), topology=bx.Topology.load(path))
-        with plan.load() as exe:
-            if name.startswith("llama"):
-                with_pretrained(exe, config)
-            runs = min(max(int(SECONDS_A_CASE / run_seconds(exe, 3)), 5), 200)
-            predicted, measured = plan.predicted_run_seconds, run_seconds(exe, runs)
+        plan = bx.compile(record())
+        exe = with_pretrained(plan.load(), config) if name.startswith("llama") else plan.load()
+        cases[name] = plan, exe, min(max(int(SECONDS_A_CASE / run_seconds(exe, 3)), 3), 100)
+    rounds = []
+    for _ in range(ROUNDS):
+        topology = calibrated(team_of(None), 64 << 20, "auto")
+        rounds.append(
+            [(timeline.run_seconds(plan.facts.program, topology), run_seconds(*rest)) for plan, *rest in cases.values()]
+        )
+    if bx.rank() != 0:
+        return
+    print(f"{'case':32} {'predicted':>10} {'measured':>10} {'error':>6}")
+    errors = []
+    for name, (predicted, measured) in zip(cases, np.median(rounds, axis=0)):
         errors.append(abs(predicted / measured - 1))
-        show(f"{name:32} {duration(predicted):>10} {duration(measured):>10} {predicted / measured - 1:+6.0%}")
-    show(f"median error {median(errors):.0%}, worst {max(errors):.0%}   {verdict('<=', TARGET, median(errors))}")
+        print(f"{name:32} {duration(predicted):>10} {duration(measured):>10} {predicted / measured - 1:+6.0%}")
+    print(f"median error {median(errors):.0%}, worst {max(errors):.0%}   {verdict('<=', TARGET, median(errors))}")
 
 
 if __name__ == "__main__":
-    calibrate_and_run("benchmarks.run_predictions", compare)
+    compare() if sys.argv[1:] else launch("benchmarks.run_predictions", "compare")

@@ -54,6 +54,8 @@ class Sink(Op):
 
     key: str
     layout: Layout | None = field(repr=False)
+    is_default: bool = field(default=False, kw_only=True, repr=False)
+    """Whether nobody asked for `layout`, so that the search may take another that is as finely and evenly split."""
 
     def infer(self, arg: Spec) -> Sequence[Spec]:
         return ()

@@ -22,15 +22,14 @@ from itertools import islice, product
 from boxing.cost.model import Topology
 from boxing.errors import LayoutError
 from boxing.ir import Node, Program, Strategy, Value
-from boxing.ir.exchange import Exchange
 from boxing.ir.op import strategies_of
-from boxing.ir.structure import Boxing, Sink, To
+from boxing.ir.structure import Sink, To
 from boxing.layouts import PICK, Layout
 from boxing.layouts.volumes import largest_shard
-from boxing.ops.composite import Composite, placed_steps
 from boxing.passes.sharding.propagate import Choices, fixed_strategy
-from boxing.passes.sharding.route_search import fan_out, find_route
+from boxing.passes.sharding.route_search import fan_out
 from boxing.passes.sharding.search.improve import improve
+from boxing.passes.sharding.search.prices import inner_weight
 from boxing.passes.sharding.split_guards import (
     SplitWeights,
     WorkAxes,
@@ -39,7 +38,6 @@ from boxing.passes.sharding.split_guards import (
     split_weights,
     work_axes,
 )
-from boxing.schedule.collective import as_collective
 
 MAX_ROUNDS = 4
 MAX_SEEDS = 3
@@ -183,7 +181,7 @@ class _Search:
         for strategy in strategies:
             if strategy not in known:
                 known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth
-                known[strategy] += self._inner_cost(node, strategy)
+                known[strategy] += inner_weight(node, strategy, self.topology)
         if node in self.guarded or node in self.parallel:
             violations = {strategy: self._violations(node, strategy) for strategy in known}
             fewest = min(violations.values())
@@ -193,15 +191,6 @@ class _Search:
         """Whether it repeats a product on several ranks, which is the worse, and how many weights it gathers."""
         repeats = node in self.parallel and not self.parallel[node] <= work_axes(strategy)
         return repeats, self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
-
-    def _inner_cost(self, node: Node, strategy: Strategy) -> float:
-        """The cost of the boxings within a composite, such as cumsum's carries."""
-        if not isinstance(node.op, Composite):
-            return 0.0
-        steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
-        moves = [as_collective(step) for step in steps if isinstance(step.op, Boxing | Exchange)]
-        boxings = [pair for move in moves for pair in zip(move.args, move.results)]
-        return sum(find_route(old.spec, old.layout, new.layout, self.topology).weight for old, new in boxings)
 
     def _upstream_costs(self, node: Node) -> dict[Strategy, float]:
         """For each candidate, the cost of having its arguments ready."""

@@ -71,7 +71,7 @@ class _Placer:
         fetched = {need: self._fetch(*need, node) for need in dict.fromkeys(needs)}
         args = tuple([fetched[need] for need in needs])
         op = node.op
-        if isinstance(op, Sink) and op.layout is None:
+        if isinstance(op, Sink) and (op.layout is None or op.is_default):
             op = replace(op, layout=strategy.args[0])
             node = replace(node, op=op)
         steps, results = ((), args) if isinstance(op, To) else placed_steps(node, args, strategy.results)

@@ -102,9 +102,12 @@ class Builder:
         return layout, placed
 
     def program(self, outputs: Iterable[Version]) -> Program:
+        replaced = {old.type.base for old in self._outline.inputs if old in self._donated}
         for number, version in enumerate(outputs, 1):
             with blaming(self._sources[version]):
-                self.tape.record(Output(f"result{number}", self.layout_of(version)[0]), [self._tensors[version]])
+                layout, placed = self.layout_of(version)
+                is_default = not (placed or version in self._fixed or version.type.base in replaced)
+                self.tape.record(Output(f"result{number}", layout, is_default=is_default), [self._tensors[version]])
         return tuple(self.tape.nodes)
 
 

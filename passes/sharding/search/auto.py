@@ -80,6 +80,16 @@ class AutoSearch:
         price = 2 * NEAR_TIE * (seconds + latency) / max(calls, 1)
         return self._solve(proposal.prices._replace(calls=price), proposal.chosen)
 
+    def neighbours(self, proposal: Proposal) -> list[Proposal]:
+        """Those in which one open tensor lies otherwise. Only their `layouts` are meant to be used."""
+        found = []
+        for variable in dict.fromkeys(self.space.variable[node] for node in self._open.values()):
+            for index in range(len(self.space.strategies[variable])):
+                chosen = [index if each == variable else own for each, own in enumerate(proposal.chosen)]
+                if index != proposal.chosen[variable]:
+                    found.append(proposal._replace(chosen=chosen))
+        return found
+
     def _solve(self, prices: Usage, start: Chosen | None) -> Proposal:
         chosen = self.solver.solve(prices, start)
         return Proposal(chosen, prices, self.solver.usage(chosen))
@@ -150,7 +160,8 @@ class AutoSearch:
         own = self._layout(variable, chosen)
         layouts = ((strategy.args + strategy.results)[0] for strategy in space.strategies[variable])
         best = min((layout for layout in layouts if layout != own), key=seconds, default=None)
-        return best, (seconds(best) - seconds(own)) / space.counts[variable] if best else 0.0
+        extra = seconds(best) - seconds(own) if best else 0.0
+        return best, extra / space.counts[variable] if 0 < extra < math.inf else 0.0
 
 
 def _made_as(value: Value, reader: Strategy, strategies: Mapping[Node, Strategy], space: Space) -> bool:

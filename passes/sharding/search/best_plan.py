@@ -11,6 +11,9 @@ from boxing.passes.sharding.search.auto import NEAR_TIE, AutoSearch, Proposal
 
 COMPARE_UP_TO = 1000
 """Nodes. A larger program tries few rivals to the first proposal that fits, since each costs a whole compilation."""
+NEIGHBOUR_NODES = 400
+"""In all the compilations of one proposal's neighbours."""
+MOST_STEPS = 6
 SPARE_MEMORY = 1.1
 """A plan with fewer collectives may need this much more."""
 
@@ -63,7 +66,16 @@ def best_plan(
     rivals = [proposal, search.with_fused_collectives(proposal), *islice(proposals, 0 if limit is None else 2)]
     for rival in *rivals, search.with_fewer_collectives(proposal):
         found += fitting(rival, False) + fitting(rival, True)
-    return found[_simplest_of_the_fastest([figures(plan) for _, plan in found])]
+    # In a tiny graph, steps and latencies that happen to overlap matter, and only a schedule shows them.
+    scores, visited = [figures(plan) for _, plan in found], set[int]()
+    while len(visited) < min(MOST_STEPS, len(found)):
+        visited.add(best := min((at for at in range(len(found)) if at not in visited), key=scores.__getitem__))
+        nearby = search.neighbours(found[best][0])
+        if len(nearby) * len(search.program) > NEIGHBOUR_NODES:
+            break
+        found += [pair for rival in nearby for pair in fitting(rival, True)]
+        scores += [figures(plan) for _, plan in found[len(scores) :]]
+    return found[_simplest_of_the_fastest(scores)]
 
 
 def _worth_trying(search: AutoSearch, limit: int | None, estimate: Callable[[Proposal], int]) -> Iterator[Proposal]:

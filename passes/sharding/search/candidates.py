@@ -50,6 +50,9 @@ def _edge_strategies(node: Node, layouts: Iterable[Layout]) -> list[Strategy]:
         allowed = [layout.without_partial() for layout in layouts]
     elif isinstance(op, To) and not op.pinned:
         allowed = [layout for layout in layouts if as_fine(layout, op.layout.fit(spec.shape), spec)]
+    elif isinstance(op, Sink) and op.is_default:
+        even = [layout for layout in layouts if not layout.partial and not any(each.pieces for each in layout.splits)]
+        allowed = [layout for layout in even if as_fine(layout, op.layout.fit(spec.shape), spec)]
     else:
         allowed = []
     return [Strategy((layout,) * len(node.args), (layout,) * len(node.results)) for layout in allowed]

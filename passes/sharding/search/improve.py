@@ -10,7 +10,7 @@ from boxing.ir.structure import Sink
 from boxing.ir.written import rounds_to_half
 from boxing.layouts import DimSplit, Layout
 from boxing.passes.sharding.route_search import fan_out
-from boxing.passes.sharding.search.prices import Usage, work_seconds
+from boxing.passes.sharding.search.prices import Usage, inner_weight, work_seconds
 from boxing.passes.sharding.search.solver import Solver
 from boxing.passes.sharding.search.space import Space
 from boxing.passes.sharding.search.ties import TIE_FROM
@@ -42,7 +42,9 @@ def improve(
 
     def allowed(node: Node, strategy: Strategy) -> bool:
         first = start[node]
-        if isinstance(node.op, Sink) or not _cuts(first) <= _cuts(strategy):
+        if isinstance(node.op, Sink):
+            return node.op.is_default
+        if not _cuts(first) <= _cuts(strategy):
             return False
         if rounds_to_half(node):
             # Rounding between a scatter and a gather would make two collectives of each all-reduce.
@@ -72,4 +74,5 @@ def _boxing_seconds(strategies: dict[Node, Strategy], topology: Topology) -> flo
         for arg, layout in zip(node.args, strategy.args):
             wanted[arg][layout] = None
     made = (pair for node, strategy in strategies.items() for pair in zip(node.results, strategy.results))
-    return sum(fan_out(value.spec, layout, tuple(wanted[value]), topology).weight for value, layout in made)
+    inner = sum(inner_weight(*each, topology) for each in strategies.items())
+    return inner + sum(fan_out(value.spec, layout, tuple(wanted[value]), topology).weight for value, layout in made)

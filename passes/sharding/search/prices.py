@@ -70,6 +70,16 @@ def work_seconds(node: Node, strategy: Strategy, fused: Container[Value], topolo
     return memory_seconds(touched, topology) + arithmetic
 
 
+def inner_weight(node: Node, strategy: Strategy, topology: Topology) -> float:
+    """The routes' weight for the boxings within a composite, such as cumsum's carries."""
+    if not isinstance(node.op, Composite):
+        return 0.0
+    steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
+    moves = [as_collective(step) for step in steps if isinstance(step.op, Boxing | Exchange)]
+    boxings = [pair for move in moves for pair in zip(move.args, move.results)]
+    return sum(find_route(old.spec, old.layout, new.layout, topology).weight for old, new in boxings)
+
+
 def _step_seconds(step: Node, topology: Topology) -> float:
     if isinstance(step.op, Exchange):
         return node_seconds(as_collective(step), topology)

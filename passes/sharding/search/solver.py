@@ -18,7 +18,7 @@ from boxing.cost.topology import Topology
 from boxing.ir import Node, Strategy
 from boxing.layouts import Layout
 from boxing.passes.sharding.search.elimination import Factor, Table, minimise
-from boxing.passes.sharding.search.prices import Holding, Usage, value_usage, work_seconds
+from boxing.passes.sharding.search.prices import Holding, Usage, inner_weight, value_usage, work_seconds
 from boxing.passes.sharding.search.space import Link, Space
 
 MAX_ROUNDS = 3
@@ -91,8 +91,10 @@ class Solver:
     def _work_seconds(self, variable: int, index: int) -> float:
         space = self.space
         seconds = work_seconds(space.nodes[variable], space.strategies[variable][index], space.fused, self.topology)
-        floor = self._work(variable, 0) if index and not self.rewards_splitting else 0.0
-        return max(seconds * space.counts[variable], floor)
+        if index == 0 or self.rewards_splitting:
+            return seconds * space.counts[variable]
+        sending = inner_weight(space.nodes[variable], space.strategies[variable][0], self.topology)
+        return max(seconds * space.counts[variable], self._work(variable, 0) - sending * space.counts[variable])
 
     def _moves(self) -> list[Callable[[Chosen], Domains]]:
         sizes = list(map(len, self.space.strategies))

@@ -2,12 +2,18 @@
 
 import json
 import math
+import os
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import boxing as bx
+import boxing.numpy as bnp
+from benchmarks import llama_layouts
 from boxing import B, S
 from boxing.errors import LayoutError, LimitError
 from boxing.passes.sharding.search import ties
@@ -146,3 +152,46 @@ def test_auto_is_refused_where_a_layout_must_be_known():
         bx.Graph().input("x", (4,), "float32", mesh.layout()).to(mesh.auto())
     with pytest.raises(LayoutError, match=r"plan\.layouts"):
         mesh.auto().slices((4,), 0)
+
+
+def test_the_plan_is_the_same_whatever_the_hash_seed():
+    code = (
+        "import boxing as bx; from tests.passes.sharding.search.test_auto import training_step;"
+        "print(bx.compile(training_step(bx.Mesh(a=2, b=3), 512, 512)).explain(after='final'))"
+    )
+    root = Path(__file__).parents[4]
+    runs = [
+        subprocess.run(
+            [sys.executable, "-c", code],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            cwd=root,
+            capture_output=True,
+            check=True,
+            timeout=120,
+        )
+        for seed in "12"
+    ]
+    assert runs[0].stdout == runs[1].stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ranks", llama_layouts.CASES)
+def test_llama_7b_is_predicted_no_slower_than_under_any_named_strategy(ranks):
+    auto, *named = (llama_layouts.predicted(name, ranks) for name in llama_layouts.NAMES)
+    assert auto <= min(named) < math.inf
+
+
+def test_a_lazy_array_with_no_layout_lies_as_suits_its_readers():
+    def sorted_columns():
+        x = bnp.random.default_rng(0).random((4096, 2048))
+        return x, np.sort(x, 0)
+
+    with bx.use(mesh=bx.Mesh(x=3), transport="simulate"):
+        x, y = sorted_columns()
+        assert not bx.plan_of(y).collectives
+        np.testing.assert_array_equal(y.numpy(), np.sort(x.numpy(), 0))
+        assert y.layout == bx.Mesh(x=3).layout(S(1))
+        x, y = sorted_columns()
+        promised = y.layout
+        bx.compute(y)
+        assert y.layout == promised == bx.Mesh(x=3).layout(S(0))
