@@ -20,7 +20,7 @@ from boxing.ops.shape.joining import Concatenate
 from boxing.ops.shape.reshaping import Reshape
 from boxing.ops.shape.slicing import Pad, Slice
 from boxing.ops.shape.views import BroadcastTo, Transpose
-from boxing.passes.indexing.regions import Region, fetched_bytes, is_recut, sliced_from
+from boxing.passes.indexing.regions import Region, before_updates, fetched_bytes, is_recut, sliced_from
 
 MAX_NODES = 2048
 """In one expression. This keeps the pass linear."""
@@ -83,8 +83,13 @@ class _Hoister:
         before = self._bytes([(node.args[0], node.results[0].layout) for node in expression.boxings])
         after = self._bytes(list(expression.leaves))
         repeats_work = len(result.layout.split_axes) < len(value.layout.split_axes)
-        saves_rounds = len(expression.boxings) > 1 and not repeats_work
+        saves_rounds = not repeats_work and (len(expression.boxings) > 1 or any(map(self._is_early, expression.leaves)))
         return expression if after < before or (after == before and saves_rounds) else None
+
+    def _is_early(self, need: Need) -> bool:
+        """Whether it could be fetched ahead of an update, and so together with others."""
+        tensor, runs = sliced_from(need[0], self.links.producer)
+        return need[0].layout != need[1] and before_updates(tensor, runs, self.links.producer) is not tensor
 
     def _expression(self, boxing: Node) -> _Expression:
         """Latest first, so that each node is reached with all that the expression wants of it."""

@@ -13,9 +13,14 @@ from boxing.ir.structure import Boxing
 from boxing.layouts import DimSplit, Layout, Pieces
 from boxing.layouts.layout import canonical
 from boxing.layouts.volumes import held, lacking
-from boxing.ops.shape.slicing import Run, Runs, Slice, whole_runs
+from boxing.ops.indexing.scatter import Update
+from boxing.ops.shape.slicing import Run, Runs, Slice, overlap, whole_runs
 from boxing.schedule.collective import Hop
 
+MAX_UPDATES = 32
+"""How many updates a fetch may move ahead of."""
+SMALL_SLICE = 2
+"""It does so only if its slice is at most one part in this many, as the older tensor must be kept for it."""
 MAX_TRIES = 8
 """A region is tried with this many of the fetches before it, so that many slices of one tensor stay cheap."""
 
@@ -47,6 +52,18 @@ def sliced_from(value: Value, producers: dict[Value, Node]) -> tuple[Value, Runs
             break
         value, runs = node.args[0], tuple(map(Run.then, node.op.runs, runs))
     return value, runs
+
+
+def before_updates(tensor: Value, runs: Runs, producers: dict[Value, Node]) -> Value:
+    """The earliest version of a tensor in which this slice is the same."""
+    if Slice(runs).infer(tensor.spec).size * SMALL_SLICE > tensor.spec.size:
+        return tensor
+    for _ in range(MAX_UPDATES):
+        node = producers[tensor]
+        if not isinstance(node.op, Update) or overlap(runs, node.op.runs) or node.args[0].layout != tensor.layout:
+            break
+        tensor = node.args[0]
+    return tensor
 
 
 @lru_cache(maxsize=1 << 14)

@@ -8,14 +8,17 @@ from boxing.ir import Node, Op, Program, Spec, Value
 from boxing.ir.program import ancestors
 from boxing.ir.structure import Boxing, Cause
 from boxing.layouts import Layout
-from boxing.ops.indexing.scatter import Update
-from boxing.ops.shape.slicing import Run, Runs, Slice, overlap, whole_runs
-from boxing.passes.indexing.regions import Region, as_sliced, fetches, is_recut, missing, sliced_from, within
-
-MAX_UPDATES = 32
-"""How many updates a fetch may move ahead of."""
-SMALL_SLICE = 2
-"""It does so only if its slice is at most one part in this many, as the older tensor must be kept for it."""
+from boxing.ops.shape.slicing import Run, Slice, whole_runs
+from boxing.passes.indexing.regions import (
+    Region,
+    as_sliced,
+    before_updates,
+    fetches,
+    is_recut,
+    missing,
+    sliced_from,
+    within,
+)
 
 
 def share_halos(program: Program) -> Program:
@@ -33,7 +36,7 @@ def share_halos(program: Program) -> Program:
             tensor, runs = sliced_from(node.args[0], producers)
             region = Region(runs, node.results[0].layout)
             if missing(tensor.layout, tensor.shape, region):
-                earliest = _before_updates(tensor, runs, producers)
+                earliest = before_updates(tensor, runs, producers)
                 readers[earliest][node] = region
                 if earliest is not tensor:
                     rerouted.add(node)
@@ -62,17 +65,6 @@ def _cut_from_halo(node: Node, views: dict[Value, Node]) -> Node:
     if isinstance(node.op, Slice) and (view := views.get(node.args[0])) and isinstance(view.op, Slice):
         return Node(Slice(tuple(map(Run.then, view.op.runs, node.op.runs))), view.args, node.results, node.source)
     return node
-
-
-def _before_updates(tensor: Value, runs: Runs, producers: dict[Value, Node]) -> Value:
-    if Slice(runs).infer(tensor.spec).size * SMALL_SLICE > tensor.spec.size:
-        return tensor
-    for _ in range(MAX_UPDATES):
-        node = producers[tensor]
-        if not isinstance(node.op, Update) or overlap(runs, node.op.runs) or node.args[0].layout != tensor.layout:
-            break
-        tensor = node.args[0]
-    return tensor
 
 
 def _from_one_fetch(tensor: Value, fetch: Region, members: dict[Node, Region]) -> dict[Node, list[Node]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from boxing.ir import Array, Literal, Shard, Spec
 from boxing.ir.moves import Move
-from boxing.layouts import Layout
+from boxing.layouts import Layout, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
 from boxing.ops.indexing.kernels import read_rows
 from boxing.ops.local import Local
@@ -42,6 +42,14 @@ def parcels_for(needs: Sequence[Array], stored: Layout, dim: int, length: int) -
         sizes = [[len(sent.get(each - moved, ())) for each in range(len(owned))] for moved in (0, distance)]
         layouts = [stored.recut(dim, pieces_of_sizes(each)) for each in sizes]
         yield Delivery(Literal(np.concatenate(list(sent.values()))), *layouts)
+
+
+def count_distances(rows: Array, owned: Pieces, readers: Pieces) -> int:
+    """How many distances there are from a row's owner to its reader, where `readers` cut the first dim of `rows`."""
+    held = sorted((start, shard) for shard, (start, stop) in enumerate(owned) if start < stop)
+    starts, shards = np.array(held, np.intp).reshape(-1, 2).T
+    owners = shards[starts.searchsorted(rows, "right") - 1]
+    return len(np.unique(np.concatenate([reader - owners[slice(*piece)] for reader, piece in enumerate(readers)])))
 
 
 def picking(table: Spec, dim: int, rows: Array) -> Sequence[Move] | None:

@@ -14,12 +14,12 @@ from boxing.layouts import Layout, Pieces
 from boxing.layouts.layout import canonical
 from boxing.ops.indexing.gather import Take
 from boxing.ops.indexing.kernels import read_rows
-from boxing.ops.indexing.parcels import parcels_for, picking
+from boxing.ops.indexing.parcels import count_distances, parcels_for, picking
 from boxing.ops.local import Local
 from boxing.recording import Tensor
 
-MAX_SHARDS = 32
-"""A plan grows with the square of the table's shards. With more of them, the picks are routed or left pending."""
+MAX_PARCELS = 64
+"""One for each distance between an owner and a reader. Where more are needed, the picks are routed or left pending."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,17 @@ class Pick(Take):
         pending, direct = super().strategies(args, given, wish), []
         for (table, index), (result,) in pending:
             split = table.split_of(self.dim)
-            if not split or index.splits or table.mesh.count(split.axes) > MAX_SHARDS:
+            if not split or index.splits:
                 continue
             wished = wish.split_of(self.dim) if wish and wish.mesh == table.mesh else None
             cuts = [wished.pieces] if wished and wished.axes == split.axes else []
-            for pieces in *cuts, *self._cuts_in_place(table.pieces(split, args[0].shape[self.dim])), None:
+            owned = table.pieces(split, args[0].shape[self.dim])
+            for pieces in *cuts, *self._cuts_in_place(owned), None:
                 splits = [*result.splits, split._replace(pieces=pieces)]
                 layout = canonical(Layout(table.mesh, splits, table.partial), self.infer(*args).shape)
-                direct.append(Strategy((table, index), (layout,)))
+                readers = layout.pieces_along(self.dim, len(self.index.array))
+                if 2 * len(owned) <= MAX_PARCELS or count_distances(self.index.array, owned, readers) <= MAX_PARCELS:
+                    direct.append(Strategy((table, index), (layout,)))
         return tuple(dict.fromkeys([*pending, *direct]))
 
     def _cuts_in_place(self, owned: Pieces) -> list[Pieces]:

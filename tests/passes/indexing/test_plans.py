@@ -81,6 +81,16 @@ def test_rows_assigned_by_a_list_stay_with_their_owners(layout, dim, rows):
     assert traffic(assigned, [(24, 24)] * 2, layout) == (0, 0)
 
 
+def test_rows_assigned_by_a_list_stay_with_their_owners_on_many_ranks():
+    def swapped(p, rows):
+        return put(p, rows, 2 * p[rows ^ 1])
+
+    layout = bx.Mesh(x=256).layout(S(0))
+    for rows in np.arange(1024), np.array([900, 1, 903, 77]):
+        assert not planned(partial(swapped, rows=rows), [(1024, 10)], layout).collectives
+    assert traffic(partial(swapped, rows=np.array([70, 2, 37])), [(120, 3)], bx.Mesh(x=40).layout(S(0))) == (1, 3 * 8)
+
+
 def test_only_the_assigned_rows_that_change_owner_move():
     moved = traffic(lambda p: put(p, [11, 0, 5], p[[1, 2, 6]]), [(12, 10)], LINE.layout(S(0)))
     assert moved == (1, 10 * 8)
@@ -103,7 +113,7 @@ def test_a_filter_fetches_one_halo_along_any_dim(dim):
 
 
 @pytest.mark.parametrize("roll", ROLLS.values(), ids=ROLLS)
-@pytest.mark.parametrize("step", ["streamed_by_stack", "collided_and_streamed"])
+@pytest.mark.parametrize("step", ["streamed_by_stack", "streamed_in_place", "collided_and_streamed"])
 def test_a_lattice_boltzmann_step_is_one_exchange(roll, step):
     function, shape = partial(getattr(programs, step), roll=roll), (9, 12, 18)
     # Six of the nine velocities cross each cut.
