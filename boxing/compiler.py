@@ -11,9 +11,9 @@ from boxing.ir import Literal, Node, Program, Value
 from boxing.ir.program import ancestors
 from boxing.ir.rewriting import Producers, Replacement, new_node, rewrite
 from boxing.ir.structure import Assign, Input, Sink, To, Variable
+from boxing.passes.cached import compilation_of
 from boxing.passes.options import Options, parse_options
 from boxing.passes.pipeline import SWITCHES
-from boxing.passes.retries import run_passes
 from boxing.plan import Plan
 from boxing.schedule.compiled import Compiled
 
@@ -47,7 +47,7 @@ def compile_program(
     `inits` has its variables' first values. With `whole_job`, the plan loads only on exactly as many ranks as it uses.
     """
     inits = inits or {}
-    compilation = run_passes(program, options)
+    compilation = compilation_of(program, options)
     return Plan(
         compilation,
         options,
@@ -85,4 +85,4 @@ def _initializer(program: Program, inits: Mapping[str, Literal | Value], options
                 node.source,
             )
     initializing = (*(variables[name] for name in lazy), *needed)
-    return run_passes(initializing, Options(reproducible=options.reproducible)).compiled
+    return compilation_of(initializing, Options(reproducible=options.reproducible)).compiled

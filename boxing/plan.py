@@ -13,7 +13,7 @@ from boxing.files import write_text
 from boxing.ir import Literal, Node, Program
 from boxing.ir.structure import Input, Output
 from boxing.layouts import Layout
-from boxing.passes.lowering import lower
+from boxing.passes.cached import lowered
 from boxing.passes.options import Options
 from boxing.passes.retries import Compilation
 from boxing.reports import data, explanation, graphs, page, stages
@@ -75,7 +75,7 @@ class Plan:
         self.facts = Facts(compilation, options)
         self.request = LoadRequest(
             compiled=compilation.compiled,
-            lower=lower,
+            lower=lowered,
             initial=initial,
             initializer=initializer,
             peak_bytes=self.peak_bytes,

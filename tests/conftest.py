@@ -8,6 +8,8 @@ import pytest
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # BLAS's idle threads spin, and take the cores from the tests that run beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tests watch the passes run, and must not depend on earlier runs.
+os.environ.setdefault("BOXING_CACHE", "off")
 
 # An sdist holds no links, and without these two the package can't be imported from its source.
 for name in "passes", "runtime":

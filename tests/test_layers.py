@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     ["errors"],
-    ["wording", "files"],
+    ["wording", "files", "disk_cache"],
     ["layouts"],
     ["ir"],
     ["recording"],

@@ -80,7 +80,7 @@ class Strided:
             part = part.reshape([axis.length for axis in self.walks if axis])
         else:
             part = array[(*[item if axis else item.start for item, axis in zip(fixed, self.walks)], ...)]
-        part = part.transpose(self._order)
+        part = part if self._order == sorted(self._order) else part.transpose(self._order)
         if len(self._order) == len(self.axes):
             return part
         part = part[(*[None if axis.dim is None else slice(None) for axis in self.axes], ...)]
@@ -90,7 +90,8 @@ class Strided:
         if 0 in self.shape:
             return array
         kept = tuple([0 if axis.dim is None else slice(None) for axis in self.axes])
-        part = view[(*kept, ...)].transpose(np.argsort(self._order).tolist())
+        part = view[(*kept, ...)] if 0 in kept else view
+        part = part if self._order == sorted(self._order) else part.transpose(np.argsort(self._order).tolist())
         if part.shape == self.source and all(axis and axis.step == 1 for axis in self.walks):
             return part
         fixed, moving = self._subscript(starts)

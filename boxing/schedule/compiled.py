@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
 
 from boxing.ir import Program
+from boxing.ir.digest import Digest, digest
+
+
+class Identity(NamedTuple):
+    hex: str
+    is_foreign: bool
+    """Whether it has an op or a callable of the user's, whose behaviour `hex` can't tell."""
 
 
 @dataclass(frozen=True)
@@ -24,3 +33,11 @@ class Compiled:
     """Whether a result may overwrite an argument that is not needed again."""
     tiles: bool = False
     """Whether a backend may run matrix products with its own kernel, whose rounding depends on the hosts."""
+
+    def digest(self) -> Digest:
+        return digest(self.program, {each.name: getattr(self, each.name) for each in fields(self)[1:]})
+
+    @cached_property
+    def identity(self) -> Identity:
+        found = self.digest()
+        return Identity(found.hex, bool(found.foreign))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -27,12 +26,13 @@ class _Line(NamedTuple):
 
 def require_agreement(plans: Sequence[Compiled], settings: Mapping[str, object], team: Team) -> None:
     """Collective: raise on every rank unless all have the same plans and settings."""
-    digests = [*(digest(plan.program, _options(plan)) for plan in plans), digest((), settings)]
-    camps = list(group_ranks(team.allgather("loading a plan", tuple(each.hex for each in digests))).values())
+    mine = *(plan.identity.hex for plan in plans), digest((), settings).hex
+    camps = list(group_ranks(team.allgather("loading a plan", mine)).values())
     if len(camps) == 1:
         return
     lines: list[_Line] = []
     if team.rank in (camps[0][0], camps[1][0]):
+        digests = [*(plan.digest() for plan in plans), digest((), settings)]
         for program, each in zip([*(plan.program for plan in plans), ()], digests):
             lines += map(_Line, each.lines, format_program(program), [node.source for node in program])
             lines.append(_Line("", "the end of the plan"))
@@ -45,10 +45,6 @@ def require_agreement(plans: Sequence[Compiled], settings: Mapping[str, object],
         f"the ranks are loading different plans ({' / '.join(map(name_ranks, camps))}). The first difference is:\n"
         f"{shown}Record the same graph on every rank, and pass whatever depends on the rank as an input."
     )
-
-
-def _options(plan: Compiled) -> dict[str, object]:
-    return {field.name: getattr(plan, field.name) for field in dataclasses.fields(plan) if field.name != "program"}
 
 
 def _shown(ranks: list[int], line: _Line, other: _Line) -> str:

@@ -6,7 +6,7 @@ from boxing.ir import Array
 
 SLOT_BYTES = 128
 """Two cache lines, as processors fetch them in pairs."""
-SPINS = 2000
+SPINS = 1000
 
 
 class Mailbox:
@@ -23,6 +23,10 @@ class Mailbox:
         own[0] = count
 
     def all_have_posted(self) -> bool:
+        return all(slot[0] >= self._round for slot in self._slots)
+
+    def spin(self) -> bool:
+        """Whether all post within a short while."""
         count = self._round
         for slot in self._slots:
             if slot[0] < count:

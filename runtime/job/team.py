@@ -163,7 +163,7 @@ class MpiTeam(Team):
             self.finish([self.private.Iallgather(mine, seen)], (mine, seen))
             return list(map(tuple, seen.tolist()))
         mailbox.post(mark, length)
-        if not mailbox.all_have_posted():
+        if not mailbox.spin():
             self._wait(mailbox.all_have_posted, None)
         return mailbox.read()
 

@@ -201,6 +201,8 @@ def test_a_float_serves_stages_on_several_meshes():
         x, w = bx.asarray(data(), first.layout(bx.S(0))), bx.asarray(data(), second.layout())
         got = bx.jit(lambda x, w, scale: (x * scale).to(second.layout()) + w * (scale / 2))(x, w, 4.0)
         assert_same(got, data() * 4 + data() * 2)
+        small = bx.asarray(data(3), second.layout())
+        assert small.layout == bx.jit(np.negative)(small).layout == second.layout()
 
 
 def test_a_plan_that_cannot_be_compiled_loses_nothing(mesh):

@@ -198,7 +198,7 @@ def test_a_write_to_one_row_sends_nothing_and_copies_nothing(mesh):
     with bx.monitor() as monitor:
         x[5] += 1
         bx.compute(x)
-    assert received(monitor) == 0
+    assert received(monitor) == 0 and monitor.plans[0].peak_bytes < 1.1 * x.nbytes / 3
 
 
 class Dataset:

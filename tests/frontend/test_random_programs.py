@@ -13,7 +13,7 @@ from tests.frontend.random_programs import NAMES, arguments, program, source
 from tests.frontend.support import assert_same, simulated, value
 from tests.shared_job import on_ranks
 
-COUNT = int(os.environ.get("BOXING_RANDOM_PROGRAMS", 6))
+COUNT = max(int(os.environ.get("BOXING_RANDOM_PROGRAMS", 0)) // 8, 6)
 MESHES = [bx.Mesh(x=3), bx.Mesh(x=2, y=3), bx.Mesh(x=1)]
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from boxing import disk_cache
+
 OLDEST_LLVMLITE = 0, 45
 _compiling = threading.Lock()
 
@@ -34,23 +36,33 @@ class _Compiler:
             llvm.get_host_cpu_name(), features.flatten(), opt=2, jit=True
         )
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
+        version = importlib.import_module("llvmlite").__version__
+        self._target = f"{version} {triple} {llvm.get_host_cpu_name()} {features.flatten()}"
         self.addresses: dict[str, int] = {}
 
     def address_of(self, text: str) -> int:
         if text not in self.addresses:
-            llvm, name = self.llvm, f"boxing_kernel_{len(self.addresses)}"
-            module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
-            module.verify()
-            # The loops are written as vectors already. Only their variables need moving to registers.
-            passes = llvm.create_new_function_pass_manager()
-            passes.add_sroa_pass()
-            passes.run(
-                module.get_function(name), llvm.create_pass_builder(self.machine, llvm.create_pipeline_tuning_options())
-            )
-            self.engine.add_module(module)
+            key = disk_cache.key_of(self._target, text)
+            name = f"boxing_kernel_{key[:32]}"
+            if (code := disk_cache.read(key)) is None:
+                disk_cache.write(key, code := self._compiled(text, name))
+            self.engine.add_object_file(self.llvm.ObjectFileRef.from_data(code))
             self.engine.finalize_object()
             self.addresses[text] = self.engine.get_function_address(name)
         return self.addresses[text]
+
+    def _compiled(self, text: str, name: str) -> bytes:
+        llvm = self.llvm
+        module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
+        module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
+        module.verify()
+        # The loops are written as vectors already. Only their variables need moving to registers.
+        passes = llvm.create_new_function_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(
+            module.get_function(name), llvm.create_pass_builder(self.machine, llvm.create_pipeline_tuning_options())
+        )
+        return bytes(self.machine.emit_object(module))
 
 
 _compiler = cache(_Compiler)

@@ -32,7 +32,7 @@ class Session(Settings):
         self.require(mesh)
         return (
             session_of(mesh, self.transport, self.timeout, self.options, self.trace)
-            if mesh.size >= self.ranks
+            if self.is_covered_by(mesh)
             else self
         )
 

@@ -52,10 +52,16 @@ class Settings:
 
     def whole_on(self, mesh: Mesh) -> Layout:
         """B on this mesh, or on one of all the ranks if it lacks some."""
-        return Layout(mesh if mesh.size >= self.ranks else Mesh(x=self.ranks))
+        return Layout(mesh if self.is_covered_by(mesh) else self.mesh if self.comm is None else Mesh(x=self.ranks))
+
+    def is_covered_by(self, mesh: Mesh) -> bool:
+        """Whether the mesh has every rank of the job, or of the simulation."""
+        if self.comm is not None:
+            return mesh.size >= self.ranks
+        return mesh is self.mesh or (mesh.size >= self.mesh.size and self.mesh.ranks[0] in mesh.positions)
 
     def is_everywhere(self, layout: Layout) -> bool:
-        return not (layout.splits or layout.partial) and layout.mesh.size >= self.ranks
+        return not (layout.splits or layout.partial) and self.is_covered_by(layout.mesh)
 
     def layout_for(self, shape: Shape) -> Layout:
         return self.everywhere if math.prod(shape) <= SMALL else _split(self.mesh, shape)

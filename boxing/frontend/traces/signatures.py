@@ -59,6 +59,7 @@ class Slot(NamedTuple):
     """Which of the inputs holds the indices."""
 
 
+_ANYWHERE = Mesh(x=1).layout()
 _START = Slot(POSITION, 2)
 SHIFT = Slot(POSITION, 3)
 """The start of a slice that covers much of its array, as in a stencil. Only a fixed one can be served by halos."""
@@ -120,10 +121,10 @@ class Signature:
 
     def infer(self, inputs: Sequence[Any], parameters: Sequence[Any]) -> None:
         """Find the results' types, or raise what the call raises. `inputs` has the NumPy array for any indices."""
-        tape, anywhere = Tape(), Mesh(x=1).layout()
+        tape = Tape()
         given = {slot.input for slot in self.slots}
         bases = [
-            inputs[place] if place in given else tape.record(Input(f"array{place}", kind.base, anywhere))[0]
+            inputs[place] if place in given else tape.record(Input(f"array{place}", kind.base, _ANYWHERE))[0]
             for place, kind in enumerate(self.inputs)
         ]
         with warnings.catch_warnings():
@@ -154,8 +155,8 @@ class Signature:
         decoder = _Decoder(tape, iter(bases), iter(parameters), with_views)
         values = list(map(decoder.decode, self.tokens))
         if self.is_write:
-            target = self.inputs[0]
-            return target.put(bases[0], tuple(parameters[: start_count(target)]), self.function.pure(*values))
+            target, new = self.inputs[0], self.function.pure(*values)
+            return None if with_views else target.put(bases[0], tuple(parameters[: start_count(target)]), new)
         count = len(values) - len(self.keywords)
         args, kwargs = values[:count], dict(zip(self.keywords, values[count:]))
         if self.function is operator.getitem:
@@ -188,10 +189,12 @@ class _Decoder(NamedTuple):
     def decode(self, token: Any) -> Any:
         if isinstance(token, ViewType):
             base, starts = next(self.bases), tuple(itertools.islice(self.parameters, start_count(token)))
-            tensor = token.get(base, starts).__detach__()
-            if self.with_views:
-                tensor.binding.lie_in(base.binding, View(token, starts))
-                tensor.binding.permuted = 1
+            if not self.with_views:
+                return token.get(base, starts).__detach__()
+            # Inference needs only the view's shape.
+            (tensor,) = self.tape.record(Input("view", Spec(token.shape, token.dtype), _ANYWHERE))
+            tensor.binding.lie_in(base.binding, View(token, starts))
+            tensor.binding.permuted = 1
             return tensor
         if type(token) is not tuple:
             return self.tape if token == TAPE else next(self.parameters)
