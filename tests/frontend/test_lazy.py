@@ -195,10 +195,11 @@ def test_a_loop_over_a_triangle_compiles_few_plans(mesh):
 
 def test_a_write_to_one_row_sends_nothing_and_copies_nothing(mesh):
     x = bx.asarray(data(3000, 100))
+    address = x.local.ctypes.data
     with bx.monitor() as monitor:
         x[5] += 1
         bx.compute(x)
-    assert received(monitor) == 0 and monitor.plans[0].peak_bytes < 1.1 * x.nbytes / 3
+    assert received(monitor) == 0 and x.local.ctypes.data == address
 
 
 class Dataset:

@@ -114,7 +114,7 @@ def quantile_table() -> Array:
     rise, first, last = np.diff(values), slopes[:-1] * np.diff(edges), slopes[1:] * np.diff(edges)
     table = np.stack([first + last - 2 * rise, 3 * rise - 2 * first - last, first, values[:-1]], 1)
     # The exponent of 1.0 is 1023, whose low bits put the first 64 segments last.
-    return np.roll(np.ldexp(table, -SEGMENT_SHIFT * np.arange(3, -1, -1)), -64, 0)
+    return np.roll(np.ldexp(table, -SEGMENT_SHIFT * np.arange(3, -1, -1)), -64, 0)  # type: ignore[no-any-return]
 
 
 def normal(indices: Array, keys: Array, dtype: DType) -> Array:
@@ -128,7 +128,7 @@ def normal(indices: Array, keys: Array, dtype: DType) -> Array:
         value += coefficient
         value *= offset
     value += cubic[3]
-    return np.copysign(value, signed, out=value)
+    return np.copysign(value, signed, out=value)  # type: ignore[no-any-return]
 
 
 class Stream:

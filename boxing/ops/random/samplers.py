@@ -48,7 +48,7 @@ def _either(
 
 def integers(stream: Stream, low: Array, top: Array) -> Array:
     """From `low` to `top`, with no bias. Both are uint64, and negative numbers wrap around."""
-    return _until_accepted(_propose_offset, stream, np.subtract(top, low)) + low  # type: ignore[no-any-return]
+    return _until_accepted(_propose_offset, stream, np.subtract(top, low)) + low
 
 
 def _propose_offset(stream: Stream, largest: Array) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ def gamma(stream: Stream, shape: Array) -> Array:
 
 def log_gamma(stream: Stream, shape: Array) -> Array:
     """The log of a gamma variate, which for a small shape would itself underflow."""
-    return np.log(_marsaglia_tsang(stream, shape)) + _log_boost(stream, shape)  # type: ignore[no-any-return]
+    return np.log(_marsaglia_tsang(stream, shape)) + _log_boost(stream, shape)
 
 
 def _log_boost(stream: Stream, shape: Array) -> Array:
@@ -155,7 +155,7 @@ def binomial(stream: Stream, n: Array, p: Array) -> Array:
 
 def _small_binomial(stream: Stream, n: Array, p: Array) -> Array:
     odds = p / (1 - p)
-    return np.minimum(_by_inversion(stream, np.exp(n * np.log1p(-p)), -odds, (n + 1) * odds), n)  # type: ignore[no-any-return]
+    return np.minimum(_by_inversion(stream, np.exp(n * np.log1p(-p)), -odds, (n + 1) * odds), n)
 
 
 def _large_binomial(stream: Stream, n: Array, p: Array) -> Array:
@@ -177,7 +177,7 @@ def _propose_binomial(stream: Stream, n: Array, p: Array) -> tuple[Array, Array]
 
 
 def geometric(stream: Stream, p: Array) -> Array:
-    return np.clip(np.ceil(np.log(stream.uniform()) / np.log1p(-p)), 1, np.nextafter(2.0**63, 0))  # type: ignore[no-any-return]
+    return np.clip(np.ceil(np.log(stream.uniform()) / np.log1p(-p)), 1, np.nextafter(2.0**63, 0))
 
 
 def zipf(stream: Stream, a: Array) -> Array:
@@ -232,7 +232,7 @@ def _feistel(seed: str, values: Array, n: int) -> Array:
     for turn in range(_FEISTEL_ROUNDS):
         side = turn % 2
         halves[side] ^= hashed(halves[1 - side], keys_of(f"{seed}.{turn}")) >> (64 - widths[side])
-    return halves[0] << low_bits | halves[1]  # type: ignore[no-any-return]
+    return halves[0] << low_bits | halves[1]
 
 
 # The rest take their parameters whole.
@@ -240,13 +240,13 @@ def _feistel(seed: str, values: Array, n: int) -> Array:
 
 def weighted(stream: Stream, weights: Array) -> Array:
     totals = np.cumsum(weights, dtype=np.float64)
-    return totals.searchsorted(stream.uniform() * totals[-1])
+    return totals.searchsorted(stream.uniform() * totals[-1])  # type: ignore[no-any-return]
 
 
 def weighted_distinct(stream: Stream, weights: Array) -> Array:
     """The order in which exponential clocks ring, each at its weight's rate."""
     times = -np.log(Stream(stream.seed, np.arange(len(weights), dtype=np.uint64)).uniform()) / np.abs(weights)
-    return times.argsort(kind="stable")[stream.indices]  # type: ignore[no-any-return]
+    return times.argsort(kind="stable")[stream.indices]
 
 
 def multinomial(stream: Stream, n: Array, weights: Array) -> Array:
