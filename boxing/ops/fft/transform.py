@@ -57,6 +57,9 @@ class Fourier(Composite):
         wanted = (wish.without_partial(),)
         return (*found, *(Strategy(each.args, wanted) for each in found if self.decomposes(each, *args)))
 
+    def overwritable(self, count: int) -> Sequence[int]:
+        return () if self.transform.real_length else (0,)
+
     def kernel(self, shard: Shard, x: Array, out: Array) -> None:
         transform_into(self.transform, x, out)
 
