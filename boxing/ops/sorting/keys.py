@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -87,12 +88,26 @@ def sortable(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype == BFLOAT16 or x.dtype.name.startswith("float8") else x
 
 
-def ties_differ(x: Array) -> bool:
-    """Whether a -0.0 or a NaN makes values that sort as equals differ in their bits."""
+def ties_differ(x: Array) -> tuple[bool, bool]:
+    """Whether it has a -0.0, and whether a NaN: values that sort as equals then differ in their bits."""
     if x.dtype.kind != "f" or not x.size:
-        return False
+        return False, False
+    if x.ndim == 1 and x.size > BLOCK:
+        zeros, nans = zip(*(ties_differ(x[start : start + BLOCK]) for start in range(0, x.size, BLOCK)))
+        return any(zeros), any(nans)
     bits = x.view(f"i{x.itemsize}")
-    return bool(bits.min() == np.iinfo(bits.dtype).min or np.isnan(x.max()))
+    return bool(bits.min() == np.iinfo(bits.dtype).min), bool(np.isnan(x.max()))
+
+
+@contextmanager
+def keeping_ties(x: Array, zeros: bool, nans: bool) -> Iterator[None]:
+    """Whatever reorders the rows of `x` meanwhile, their zeros and their NaNs end in the order that they had."""
+    kept = x[x == 0] if zeros else None, x[x != x] if nans else None
+    yield
+    if zeros:
+        x[x == 0] = kept[0]
+    if nans:
+        x[x != x] = kept[1]
 
 
 def stable_order(keys: Sequence[Array], axis: int = -1) -> Array:
@@ -109,8 +124,6 @@ def stable_sort(x: Array, out: Array, axis: int = -1) -> None:
     if x.dtype.char not in "efd" and x.dtype.kind not in "biu":
         out[...] = np.take_along_axis(x, stable_order([x]), -1)
         return
-    ties = (x[x == 0], x[x != x]) if ties_differ(x) else None
     out[...] = x
-    out.sort(kind="stable" if x.itemsize == 1 else None)
-    if ties:
-        out[out == 0], out[out != out] = ties
+    with keeping_ties(out, *ties_differ(out)):
+        out.sort(kind="stable" if x.itemsize == 1 else None)

@@ -1,7 +1,7 @@
 """A short cut for sorting one long vector on a few ranks: partition it, and sort only around each cut.
 
-A sample gives two values that very likely bracket each cut, and exact counts tell whether they do. If not, or if ties
-differ in their bits, the shard is sorted whole. Either way the cuts are exact.
+A sample gives two values that very likely bracket each cut, and exact counts tell whether they do. If not, the shard is
+sorted whole. Either way the cuts are exact.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from boxing.ir import Array, Shard, Spec
 from boxing.layouts import Layout
 from boxing.ops.local import Local, per_shard
 from boxing.ops.sorting.bisection import INT64, by_shards
-from boxing.ops.sorting.keys import BLOCK, stable_sort, ties_differ
+from boxing.ops.sorting.keys import BLOCK, keeping_ties, stable_sort, ties_differ
 from boxing.recording import Tensor
 
 MOST_SHARDS = 8
@@ -39,7 +39,8 @@ def partitioned(x: Tensor, layout: Layout, cuts: Sequence[int]) -> tuple[Tensor,
     sampled = layout.recut(0, tuple((a * SAMPLES // len(x), b * SAMPLES // len(x)) for a, b in pieces))
     sample = per_shard(_sample, [x], Spec((SAMPLES,), x.dtype), sampled).to(whole)
     spec = Spec((len(pieces), len(cuts), 3), INT64)
-    counts = per_shard(_bracket, [x, sample], spec, split, middles=tuple(cut * SAMPLES // len(x) for cut in cuts))
+    tallies = Spec((len(pieces), len(cuts), 4), INT64)
+    counts = per_shard(_bracket, [x, sample], tallies, split, middles=tuple(cut * SAMPLES // len(x) for cut in cuts))
     found: Any = _Partition.record([x, counts.to(whole), counts], [x.value.spec, spec], [layout, split], tuple(cuts))
     return found[0], found[1]
 
@@ -49,14 +50,14 @@ def _sample(shard: Shard, x: Array, out: Array) -> None:
 
 
 def _bracket(shard: Shard, x: Array, sample: Array, out: Array, middles: tuple[int, ...]) -> None:
-    """For each cut, the elements below its bracket, those not above it, and the blocks whose ties differ."""
+    """For each cut, the elements below its bracket, those not above it, and the blocks with -0.0 and NaN."""
     ordered = np.sort(sample)
     brackets = [(ordered[max(at - MARGIN, 0)], ordered[min(at + MARGIN, SAMPLES - 1)]) for at in middles]
     out.fill(0)
     for start in range(0, len(x), BLOCK):
         block = x[start : start + BLOCK]
         differ = ties_differ(block)
-        out += [(np.count_nonzero(block < low), np.count_nonzero(block <= high), differ) for low, high in brackets]
+        out += [(np.count_nonzero(block < low), np.count_nonzero(block <= high), *differ) for low, high in brackets]
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,17 @@ class _Partition(Local):
 
     def kernel(self, shard: Shard, x: Array, counts: Array, own: Array, out: tuple[Array, Array]) -> None:
         values, ranges = out
-        below, not_above, _ = counts.sum(0).T
-        if own[..., 2].any() or not ((below <= self.cuts) & (not_above > self.cuts)).all():
+        below, not_above = counts.sum(0).T[:2]
+        if not ((below <= self.cuts) & (not_above > self.cuts)).all():
             stable_sort(x, values)
             ranges[...] = 0, len(x), 0
             return
-        values[...], ranges[...] = x, own
+        values[...], ranges[..., :2], ranges[..., 2] = x, own[..., :2], 0
         windows = own[0, :, :2].tolist()
-        _partition(values, sorted({bound for window in windows for bound in window}), 0, len(x))
-        for start, stop in windows:
-            values[start:stop].sort()
+        with keeping_ties(values, *own[0, 0, 2:].astype(bool)):
+            _partition(values, sorted({bound for window in windows for bound in window}), 0, len(x))
+            for start, stop in windows:
+                values[start:stop].sort()
 
 
 def _partition(values: Array, bounds: list[int], start: int, stop: int) -> None:

@@ -41,7 +41,8 @@ def test_sort_across_ranks_gives_the_bits_of_a_stable_sort(dtype):
 def long_inputs():
     length = windows.LEAST_LENGTH + 5
     random = normal((length,), "float32")
-    return [random, np.sort(random), -np.sort(random), np.ones(length, "float32"), awkward(length, "float32")]
+    mixed = np.where(np.arange(length) % 9, random, awkward(length, "float32"))
+    return [random, np.sort(random), -np.sort(random), np.ones(length, "float32"), mixed, awkward(length, "float32")]
 
 
 def check_long_sorts(transport=None):
