@@ -45,11 +45,13 @@ def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bo
     assert split is not None
     group, pieces, ranges = Group(layout.mesh, split.axes), layout.pieces(split, shape[-1]), None
     cuts = tuple(sorted({start for start, _ in pieces} - {0, shape[-1]}))
+    tallies: list[Tensor] = []
     if indices:
         specs.append(Spec(shape, position_dtype(shape[-1])))
         columns = per_shard(_order_shard, keys, specs, layout)
     elif windows.suits(specs[0], group.size, however_short):
-        *columns, ranges = windows.partitioned(keys[0], layout, cuts)
+        arranged, ranges, *tallies = windows.partitioned(keys[0], layout, cuts)
+        columns = [arranged]
     else:
         columns = [_SortShard.record(keys, specs[0], layout)]
     places: Any = np.broadcast_to(keys[0].tape.tensor(cuts), (*shape[:-1], len(cuts)))
@@ -62,7 +64,7 @@ def sorted_across(keys: Sequence[Tensor], layout: Layout, call: str, indices: bo
     merged: Tensor = (
         per_shard(_merge_positions, runs, Spec(shape, np.dtype(np.intp)), layout)
         if indices
-        else _SortShard.record(runs, specs[0], layout)
+        else _SortShard.record([*runs, *tallies], specs[0], layout)
     )
     return merged
 
@@ -71,8 +73,8 @@ class _SortShard(Local):
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
 
-    def kernel(self, shard: Shard, x: Array, out: Array) -> None:
-        stable_sort(x, out)
+    def kernel(self, shard: Shard, x: Array, *tallies: Array, out: Array) -> None:
+        stable_sort(x, out, ties=windows.ties_in(*tallies) if tallies else None)
 
 
 def _order_shard(shard: Shard, *keys: Array, out: tuple[Array, ...]) -> None:

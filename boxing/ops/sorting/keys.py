@@ -118,12 +118,12 @@ def stable_order(keys: Sequence[Array], axis: int = -1) -> Array:
     return order
 
 
-def stable_sort(x: Array, out: Array, axis: int = -1) -> None:
-    """The bits of a stable sort, at the speed of NumPy's default one. `out` may be `x`."""
+def stable_sort(x: Array, out: Array, axis: int = -1, ties: Iterable[bool] | None = None) -> None:
+    """The bits of a stable sort, at the speed of NumPy's default one. `out` may be `x`, and `ties` saves a pass."""
     x, out = np.moveaxis(x, axis, -1), np.moveaxis(out, axis, -1)
     if x.dtype.char not in "efd" and x.dtype.kind not in "biu":
         out[...] = np.take_along_axis(x, stable_order([x]), -1)
         return
     out[...] = x
-    with keeping_ties(out, *ties_differ(out)):
+    with keeping_ties(out, *(ties_differ(out) if ties is None else ties)):
         out.sort(kind="stable" if x.itemsize == 1 else None)

@@ -33,16 +33,23 @@ def suits(x: Spec, shards: int, however_short: bool) -> bool:
     return is_plain and x.ndim == 1 and (however_short or x.size >= LEAST_LENGTH) and shards <= MOST_SHARDS
 
 
-def partitioned(x: Tensor, layout: Layout, cuts: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The shards, each in order but within the stretches between some ranges; and those, as a bisection takes them."""
+def partitioned(x: Tensor, layout: Layout, cuts: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The shards, each in order but within the stretches between some ranges; those, as a bisection takes them; and
+    all shards' tallies."""
     pieces, whole, split = layout.pieces_along(0, len(x)), Layout(layout.mesh), by_shards(layout, 0)
     sampled = layout.recut(0, tuple((a * SAMPLES // len(x), b * SAMPLES // len(x)) for a, b in pieces))
     sample = per_shard(_sample, [x], Spec((SAMPLES,), x.dtype), sampled).to(whole)
     spec = Spec((len(pieces), len(cuts), 3), INT64)
     tallies = Spec((len(pieces), len(cuts), 4), INT64)
     counts = per_shard(_bracket, [x, sample], tallies, split, middles=tuple(cut * SAMPLES // len(x) for cut in cuts))
-    found: Any = _Partition.record([x, counts.to(whole), counts], [x.value.spec, spec], [layout, split], tuple(cuts))
-    return found[0], found[1]
+    shared = counts.to(whole)
+    found: Any = _Partition.record([x, shared, counts], [x.value.spec, spec], [layout, split], tuple(cuts))
+    return found[0], found[1], shared
+
+
+def ties_in(tallies: Array) -> Array:
+    """As `ties_differ`, for the shards that these tallies are of."""
+    return np.asarray(tallies[:, 0, 2:].any(0))
 
 
 def _sample(shard: Shard, x: Array, out: Array) -> None:
@@ -79,7 +86,7 @@ class _Partition(Local):
             return
         values[...], ranges[..., :2], ranges[..., 2] = x, own[..., :2], 0
         windows = own[0, :, :2].tolist()
-        with keeping_ties(values, *own[0, 0, 2:].astype(bool)):
+        with keeping_ties(values, *ties_in(own)):
             _partition(values, sorted({bound for window in windows for bound in window}), 0, len(x))
             for start, stop in windows:
                 values[start:stop].sort()
