@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,15 @@ from boxing.ir.spec import as_dtype, fitted, position_dtype
 from boxing.layouts import Layout
 from boxing.ops.indexing.parcels import Delivery, parcels_for
 from boxing.sparse.extra import import_extra
+from boxing.sparse.inputs import loops
+
+LEAST_STENCIL_ENTRIES = 1 << 18
+"""A smaller block is not worth importing numba for."""
+LONGEST_RUN, LEAST_MEAN_RUN = 512, 16
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     """One shard's rows. Its halo is the columns that it uses and other shards own."""
 
     inner: Any
@@ -24,6 +32,27 @@ class Block(NamedTuple):
     edge_rows: Array
     edge: Any
     """A CSR array of those rows that have entries in the halo, by the halo's columns."""
+
+    @cached_property
+    def _runs(self) -> tuple[Array, ...] | None:
+        """The block as runs of rows that share a stencil, as on a regular grid. None unless they are long."""
+        inner = self.inner
+        if inner.nnz < LEAST_STENCIL_ENTRIES or inner.dtype.char not in "fdFD" or not find_spec("numba"):
+            return None
+        is_first = np.arange(inner.shape[0]) % LONGEST_RUN == 0
+        loops().mark_stencils(inner.indptr, inner.indices, is_first)
+        firsts = np.flatnonzero(np.append(is_first, True))
+        if LEAST_MEAN_RUN * len(firsts) > len(is_first):
+            return None
+        loops().by_diagonals(firsts, inner.indptr, inner.data, diagonals := np.empty_like(inner.data))
+        return firsts, inner.indptr, inner.indices, diagonals
+
+    def multiply(self, x: Array, out: Array) -> None:
+        """By the inner columns. Both ways add a row's terms in the same order."""
+        if x.ndim == 1 and x.dtype.char in "fdFD" and self._runs is not None:
+            loops().stencil_sums(*self._runs, np.ascontiguousarray(x), out)
+        else:
+            out[...] = self.inner @ x
 
 
 class RowBlocks:

@@ -28,6 +28,41 @@ def gather_sums(offsets: Array, indices: Array, weights: Array, dense: Array, ou
 
 
 @kernel
+def mark_stencils(offsets: Array, indices: Array, is_first: Array) -> None:
+    """Mark each row whose columns are not those of the row before, moved on by one."""
+    for row in range(1, len(offsets) - 1):
+        width = offsets[row + 1] - offsets[row]
+        differs = width != offsets[row] - offsets[row - 1]
+        for at in range(offsets[row], offsets[row + 1]):
+            differs = differs or indices[at] != indices[at - width] + 1
+        is_first[row] |= differs
+
+
+@kernel
+def by_diagonals(firsts: Array, offsets: Array, weights: Array, out: Array) -> None:
+    """Transpose the weights of each run of rows, from one of `firsts` to the next."""
+    for run in range(len(firsts) - 1):
+        top, height = firsts[run], firsts[run + 1] - firsts[run]
+        start, width = offsets[top], offsets[top + 1] - offsets[top]
+        for diagonal in range(width):
+            for row in range(height):
+                out[start + diagonal * height + row] = weights[start + row * width + diagonal]
+
+
+@kernel
+def stencil_sums(firsts: Array, offsets: Array, indices: Array, diagonals: Array, dense: Array, out: Array) -> None:
+    """out = sparse @ a vector. The rows of a run share a stencil, so the first one's indices do for all."""
+    for run in range(len(firsts) - 1):
+        top = firsts[run]
+        total, start = out[top : firsts[run + 1]], offsets[top]
+        total[:] = 0
+        for diagonal in range(offsets[top + 1] - start):
+            weights, picked = diagonals[start + diagonal * len(total) :], dense[indices[start + diagonal] :]
+            for row in range(uint64(len(total))):
+                total[row] += weights[row] * picked[row]
+
+
+@kernel
 def scatter_sums(offsets: Array, indices: Array, weights: Array, dense: Array, scale: Array, out: Array) -> None:
     """out += scale[0] * sparse.T @ dense. Empty `weights` stand for ones."""
     width, weighted, factor = dense.shape[1], len(weights) > 0, scale[0]

@@ -61,7 +61,7 @@ class SparseProduct(Composite):
             out.fill(0)
             out[own], out[halo] = block.inner.T @ x, block.edge.T @ x[block.edge_rows]
         else:
-            out[...] = block.inner @ x[own]
+            block.multiply(x[own], out)
             out[block.edge_rows] += block.edge @ x[halo]
 
     def decompose(self, layouts: Strategy, x: Tensor) -> Any:
@@ -91,8 +91,11 @@ def _columns_in(rows: Literal, box: Any) -> Array:
 
 
 def _inner_product(shard: Shard, x: Array, out: Array, matrix: RowBlocks, transposed: bool) -> None:
-    inner = matrix.blocks[matrix.shard_of(shard.rank)].inner
-    out[...] = (inner.T if transposed else inner) @ x
+    block = matrix.blocks[matrix.shard_of(shard.rank)]
+    if transposed:
+        out[...] = block.inner.T @ x
+    else:
+        block.multiply(x, out)
 
 
 def _add_edge_product(shard: Shard, product: Array, *delivered: Array, out: Array, matrix: RowBlocks) -> None:

@@ -72,6 +72,17 @@ def test_a_five_point_product_moves_one_line_each_way_between_neighbours(side):
     assert plan.bytes_received == 4 * 63 * side * 8 and len(plan.collectives) == 1
 
 
+def test_rows_that_share_a_stencil_give_scipys_bits():
+    matrix, x = poisson(250), normal((250**2,))
+    matrix.data[:] = normal((matrix.nnz,))
+    matrix.data[::997] = 0
+    matrix.data[matrix.indptr[700] : matrix.indptr[740]] = 0
+    matrix.eliminate_zeros()
+    x[::5000] = np.inf
+    (got,) = run(lambda x: constant(x, matrix, LINE.layout()) @ x, (x, ROWS))
+    np.testing.assert_array_equal(got, matrix @ x)
+
+
 def test_a_whole_operand_needs_no_traffic_and_the_matrix_is_a_copy():
     matrix, x = poisson(6), normal((36,))
     expected = matrix @ x
