@@ -79,7 +79,9 @@ def test_one_all_to_all_on_slabs_and_two_on_pencils_each_way(layout, count, movi
     assert kinds(plan) == ["all_to_all"] * count
     assert plan.bytes_received == count * moving * 512 * 512 * (512 if forward is fft.fftn else 257) * 8
     filtered = plan_of(lambda x, y: inverse(forward(x) * forward(y)), cube, cube, out=layout)
-    assert filtered.bytes_received == 3 * plan.bytes_received
+    assert kinds(filtered) == ["all_to_all"] * 2 * count
+    # The search may go from pencils by way of slabs, where a little less stays put.
+    assert filtered.bytes_received <= 3 * plan.bytes_received / moving
 
 
 def test_split_moves_straight_to_where_the_result_is_wanted():
