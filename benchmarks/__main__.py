@@ -26,11 +26,12 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks.frame import report
-from benchmarks.frame.environments import ROOT
+from benchmarks.frame.environments import ALONE, ROOT
 from benchmarks.frame.race import Race
 
 
@@ -100,9 +101,11 @@ def main():
                 failed |= any(form["error"] for form in summaries[case]["forms"].values())
         entry["geometric_means"] = report.print_means(benchmark, summaries)
         options.json.write_text(json.dumps(results, indent=1))
+    # Compile times must not come from an earlier run.
+    variables = replace(ALONE, warm=False).process_variables() | {"BOXING_CACHE": "off"}
     for name in scripts:
         print(f"\n{name}", flush=True)
-        failed |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT).returncode != 0
+        failed |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, env=variables).returncode != 0
     if entries:
         print(f"\nSaved {options.json}")
     return int(failed)

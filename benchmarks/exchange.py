@@ -43,15 +43,21 @@ def cycle(kind, source, exchange, **rest):
     return Trial(step, check, **rest)
 
 
-def record(kind, nbytes, donate=False):
+def placements(kind):
     import boxing as bx
 
-    before, after = {
+    return {
         "all_reduce": (bx.P(), bx.B),
         "reduce_scatter": (bx.P(), bx.S(0)),
         "all_gather": (bx.S(0), bx.B),
         "all_to_all": (bx.S(0), bx.S(1)),
     }[kind]
+
+
+def record(kind, nbytes, donate=False):
+    import boxing as bx
+
+    before, after = placements(kind)
     mesh, g = bx.Mesh(x=RANKS), bx.Graph()
     x = g.input("x", whole_shape(nbytes), "float32", mesh.layout(before), donate=donate)
     g.output("y", x, mesh.layout(after))
@@ -68,6 +74,14 @@ def with_boxing(kind, nbytes, donate=False):
         return exe.outputs["y"]
 
     return cycle(kind, exe.inputs["x"], exchange, close=exe.close)
+
+
+def with_arrays(kind, nbytes):
+    import boxing as bx
+
+    shape, (before, after) = whole_shape(nbytes), map(bx.Mesh(x=RANKS).layout, placements(kind))
+    x = bx.from_local(np.zeros(shape, np.float32)[before.slices(shape, bx.rank())].copy(), before, shape)
+    return cycle(kind, x.local, lambda: bx.reshard(x, after).local)
 
 
 def swap_and_add(comm, whole):
@@ -154,5 +168,13 @@ BENCHMARKS = [
         targets={"mpi4py": 0.95},
         mean_targets={"mpi4py": 1.5},
     ),
-    Benchmark("latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1 / 1.5}),
+    Benchmark(
+        "array_exchange",
+        "the same through bx.Array",
+        cases("256KiB", "4MiB", "64MiB"),
+        [Contestant("boxing", with_arrays, BOTH_MPIS), CONTESTANTS[1]],
+        targets={"mpi4py": 1},
+        mean_targets={"mpi4py": 1.7},
+    ),
+    Benchmark("latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1.5}),
 ]

@@ -6,6 +6,7 @@ recording to a loaded executable on 2 ranks; JAX's from tracing to a compiled on
 
 import subprocess
 import sys
+import tempfile
 import time
 from statistics import median
 
@@ -60,13 +61,22 @@ def with_jax():
     print(time.perf_counter() - start)
 
 
-def seconds(launcher, function):
+def seconds(launcher, function, cache="off"):
     command = [*launcher.command(), "-m", "benchmarks.llama_compile", function.__name__]
-    printed = subprocess.check_output(command, cwd=ROOT, env=launcher.process_variables(), text=True, timeout=600)
+    variables = launcher.process_variables() | {"BOXING_CACHE": cache}
+    printed = subprocess.check_output(command, cwd=ROOT, env=variables, text=True, timeout=600)
     return [float(word) for word in printed.split()]
 
 
+def second_over_first():
+    with tempfile.TemporaryDirectory() as cache:
+        first, second = (seconds(MPICH, with_boxing, cache)[0] for _ in range(2))
+    return second / first
+
+
 def main():
+    shares = sorted(second_over_first() for _ in range(ROUNDS))
+    print(f"  second process over first {median(shares):.2f} ({shares[0]:.2f} to {shares[-1]:.2f}), at most 0.25")
     rounds = [(*seconds(MPICH, with_boxing), *seconds(JAX, with_jax)) for _ in range(ROUNDS)]
     loaded, compiled, jitted = map(median, zip(*rounds))
     ratios = sorted(theirs / ours for ours, _, theirs in rounds)

@@ -222,11 +222,42 @@ def with_dtensor(batch, width, layers, parallel):
     return training(batch, width, batch_dim, train, whole_weights)
 
 
+def with_ddp(batch, width, layers, parallel, compiled=False):
+    """It is data parallel in every case, on the same whole batch."""
+    import torch
+
+    dtensor_mesh()
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = torch.nn.ParameterList(map(torch.tensor, initial_weights(width, layers)))
+
+        def forward(self, x, y):
+            return loss_of(self.weights, x, y, torch.tanh)
+
+    weights = list((model := Model()).weights)
+    model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    model = torch.compile(model) if compiled else model
+
+    def train(x, y):
+        model.zero_grad()
+        loss = model(torch.from_numpy(x), torch.from_numpy(y))
+        loss.backward()
+        with torch.no_grad():
+            torch._foreach_add_(weights, [w.grad for w in weights], alpha=-RATE)
+            torch.distributed.all_reduce(total := loss.detach().clone())
+            return total.item() / RANKS
+
+    return training(batch, width, 0, train, lambda: [w.detach().numpy().copy() for w in weights])
+
+
 CONTESTANTS = [
     Contestant("boxing", with_boxing, BOTH_MPIS),
     Contestant("mpi4py", with_mpi4py, EVERY_MPI, {"packed": {}, "per-layer": {"per_layer": True}}),
     Contestant("jax", with_jax, (JAX,)),
     Contestant("dtensor", with_dtensor, (GLOO,)),
+    Contestant("ddp", with_ddp, (GLOO,), {"eager": {}, "compiled": {"compiled": True}}),
 ]
 SMALL = {"batch": 64, "width": 128, "layers": 16}
 LARGE = {"batch": 512, "width": 1024, "layers": 4}
@@ -237,7 +268,7 @@ BENCHMARKS = [
         "an SGD step at batch 64, width 128, 16 layers",
         {"data-parallel": SMALL | {"parallel": "data"}},
         CONTESTANTS,
-        targets={"mpi4py": 1.4, "jax": 2.5, "dtensor": 30},
+        targets={"mpi4py": 2.2, "jax": 2.5, "dtensor": 30},
     ),
     Benchmark(
         "mlp_large",

@@ -12,6 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 RANKS = 2
 WARM_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1"}
+# These can halve the speed of NumPy's matmul.
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -30,7 +32,7 @@ def programs(environment):
     """The folder of an environment's programs, installed first if need be. None is the one that runs this."""
     if environment is None:
         return Path(sys.executable).parent
-    folder, wanted = ROOT / f".venv-{environment}", requirements(environment)
+    folder, wanted = (ROOT / f".venv-{environment}").resolve(), requirements(environment)
     installed = folder / "benchmark-requirements.txt"
     if not installed.exists() or installed.read_text().splitlines() != wanted:
         print(f"Setting up {folder.name} ...", file=sys.stderr, flush=True)
@@ -58,7 +60,8 @@ class Launcher:
         return [mpirun or "mpirun", *self.flags, "-n", str(self.ranks), *python]
 
     def process_variables(self):
-        return os.environ | (WARM_ALLOCATOR if self.warm else {}) | self.variables
+        inherited = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
+        return inherited | (WARM_ALLOCATOR if self.warm else {}) | self.variables
 
     def funneled(self):
         variables = self.variables | {"MPI4PY_RC_THREAD_LEVEL": "funneled"}

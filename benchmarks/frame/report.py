@@ -2,21 +2,20 @@
 
 import os
 import platform
+import subprocess
 import textwrap
 from statistics import geometric_mean, median
 
 import numpy as np
 
-from benchmarks.frame.environments import RANKS
+from benchmarks.frame.environments import ALONE, RANKS
 
 ROW = "{:26} {:14} {:>9} {:>7}  {:21} {:14} {}"
 
 
 def machine():
-    from threadpoolctl import threadpool_info
-
-    # OPENBLAS_CORETYPE can halve the speed of every contestant that uses NumPy's matmul.
-    blas = [library.get("architecture") for library in threadpool_info()]
+    code = "import numpy, threadpoolctl as t; print(*[each.get('architecture') for each in t.threadpool_info()])"
+    blas = subprocess.check_output([*ALONE.command(), "-c", code], env=ALONE.process_variables(), text=True).split()
     return {
         "platform": platform.platform(),
         "cores": os.cpu_count(),
