@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from boxing.errors import RunError
 from boxing.ir import Array, DType, Node, Program, Shard, Value
+from boxing.ir.exchange import Exchange
 from boxing.ir.spec import accumulator
 from boxing.ir.structure import Boxing, Check, Input, Output
 from boxing.layouts import Box, Layout, box_shape, intersect, part_of
@@ -32,6 +33,10 @@ def _box(value: Value, rank: int) -> Box:
     return value.layout.box(value.shape, rank) or ()
 
 
+def _shard(node: Node, rank: int) -> Shard:
+    return Shard(rank, *[tuple([_box(value, rank) for value in side]) for side in (node.args, node.results)])
+
+
 def _sources(source: Layout, target: Layout, rank: int) -> Iterator[int]:
     """In mesh order, the ranks whose shards or addends make up `rank`'s part of the target."""
     mesh = source.mesh
@@ -50,7 +55,7 @@ def pieces_for(node: Node, rank: int) -> list[tuple[int, Box]]:
 def can_interpret(node: Node) -> bool:
     """A boxing may only finish reductions, or carry them along on one mesh."""
     if not isinstance(node.op, Boxing):
-        return not hasattr(node.op, "swaps")
+        return True
     source, target = node.args[0].layout, node.results[0].layout
     return not target.partial or (source.mesh == target.mesh and set(target.partial) <= set(source.partial))
 
@@ -79,11 +84,11 @@ class Interpreter:
                 elif isinstance(op, Boxing):
                     self._keep(node.results[0], self._boxed(node))
                 else:
-                    made = {rank: self._computed(node, rank) for rank in self._ranks(node.results[0])}
+                    made = self._made(node, self._ranks(node.results[0]))
                     for number, result in enumerate(node.results):
                         self._keep(result, {rank: outs[number] for rank, outs in made.items()})
             except BaseException as error:
-                if any(isinstance(each.op, Boxing) for each in self._program):
+                if any(isinstance(each.op, Boxing | Exchange) for each in self._program):
                     self._team.abandon_call(error)
                 if not isinstance(error, RunError):
                     error.add_note(f"Raised on rank {self._team.rank}, in {name_origin(node)}.")
@@ -123,9 +128,14 @@ class Interpreter:
         shards = self._held[value].items()
         return Shards(kind, {r: held.array if self._is_spare(value, r) else held.array.copy() for r, held in shards})
 
+    def _made(self, node: Node, ranks: Sequence[int]) -> dict[int, list[_Held]]:
+        if isinstance(node.op, Exchange):
+            return self._exchanged(node, node.op, ranks)
+        return {rank: self._computed(node, rank) for rank in ranks}
+
     def _computed(self, node: Node, rank: int) -> list[_Held]:
         op, args = node.op, [self._held[arg][rank] for arg in node.args]
-        shard = Shard(rank, *[tuple([_box(value, rank) for value in side]) for side in (node.args, node.results)])
+        shard = _shard(node, rank)
         aliasing = op.aliasing(node.args[0].spec) if len(args) == 1 and 0 not in shard.shape else None
         if aliasing and args[0].array.size and (args[0].array.flags.c_contiguous or not aliasing.needs_contiguous):
             array, memory, is_ours = args[0]
@@ -140,6 +150,35 @@ class Interpreter:
         if any(out.size for out in outs):
             op.bind(shard, [arg.array for arg in args], outs)()
         return [_Held(out, out, True) for out in outs]
+
+    def _exchanged(self, node: Node, op: Exchange, ranks: Sequence[int]) -> dict[int, list[_Held]]:
+        """The ranks in this process take turns. A message between two of them is a copy."""
+        outs = {r: [np.empty(box_shape(_box(each, r)), each.dtype) for each in node.results] for r in ranks}
+        kernels = {
+            rank: op.swaps(
+                _shard(node, rank),
+                *[self._held[arg][rank].array for arg in node.args],
+                out=outs[rank][0] if len(node.results) == 1 else tuple(outs[rank]),
+            )
+            for rank in ranks
+        }
+        while swaps := {rank: swap for rank, kernel in kernels.items() if (swap := next(kernel, None)) is not None}:
+            posted: defaultdict[tuple[int, int], deque[Array]] = defaultdict(deque)
+            sends, receives = [], []
+            for rank, swap in swaps.items():
+                for peer, data in _parcels(op, rank, swap.sends):
+                    if peer in swaps:
+                        posted[rank, peer].append(data)
+                    else:
+                        sends.append((peer, data))
+            for rank, swap in swaps.items():
+                for peer, data in _parcels(op, rank, swap.receives):
+                    if peer in swaps:
+                        data[:] = posted[peer, rank].popleft()
+                    else:
+                        receives.append((peer, data))
+            self._team.exchange(sends, receives)
+        return {rank: [_Held(out, out, True) for out in each] for rank, each in outs.items()}
 
     def _boxed(self, node: Node) -> dict[int, _Held]:
         (source,), (target,), held = node.args, node.results, self._held[node.args[0]]
@@ -173,6 +212,11 @@ class Interpreter:
             array = array.astype(target.dtype, copy=False)
             made[rank] = _Held(array, array, True)
         return made
+
+
+def _parcels(op: Exchange, rank: int, side: Sequence[tuple[int, Array]]) -> list[tuple[int, Array]]:
+    group = op.group.ranks_with(rank)
+    return [(group[place], as_bytes(array)) for place, array in side if array.size]
 
 
 def _viewed(node: Node, shard: Shard, array: Array, memory: Array) -> Array:

@@ -111,6 +111,21 @@ def test_lengths_that_keep_changing_compile_few_plans():
     assert monitor.compiled <= 4
 
 
+def sorts_selections():
+    a = bx.asarray(whole := data(40_000))
+    with bx.monitor() as monitor:
+        for limit in np.linspace(-1, 0, 8):
+            ours, theirs = a[a > limit], whole[whole > limit]
+            assert_same(ours[np.argsort(ours)][::-1], np.sort(theirs)[::-1])
+    assert monitor.compiled <= 4
+
+
+def test_sorting_what_was_selected_compiles_few_plans():
+    with simulated(bx.Mesh(x=2, y=3)):
+        sorts_selections()
+    on_ranks(3, sorts_selections)
+
+
 def test_they_are_refused_under_jit_with_a_remedy():
     with simulated():
         for function in (lambda a: a[a > 0]), np.nonzero, np.unique:
