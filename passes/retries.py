@@ -19,6 +19,7 @@ from boxing.cost.model import Topology, bytes_received, communication_seconds
 from boxing.cost.timeline import run_seconds
 from boxing.errors import LimitError
 from boxing.ir import Program
+from boxing.passes.gc_pause import collector_paused
 from boxing.passes.manager import Context, Stages, run_phases
 from boxing.passes.memory.memory_limit import (
     Attempt,
@@ -87,6 +88,7 @@ def _with_auto_layouts(recorded: Program, options: Options) -> Compilation:
     return compilation._replace(auto=search.report(proposal))
 
 
+@collector_paused()
 def _with_given_layouts(recorded: Program, options: Options) -> Compilation:
     """Saving bytes can cost memory, so a plan that is over its limit goes back towards the program as written."""
     quiet = replace(options, implicit="allow")
