@@ -7,9 +7,9 @@ import boxing as bx
 from .model import Llama
 
 
-def record_decoding(config, strategy, length, capacity):
+def record_decoding(config, strategy, length, capacity, layouts=None):
     """Reads `length` tokens from position `start`, and picks the next one."""
-    model = Llama(config, strategy)
+    model = Llama(config, strategy, layouts)
     g = model.graph
     h = model.hidden(model.token_input("tokens", 1, length), g.input("start", (), "int64", model.whole), capacity)
     logits = model.logits(h[:, -1:])[:, 0]
@@ -28,8 +28,11 @@ class Generator:
                 f"and the model takes {config.context} in all."
             )
         self.config, self.count = config, count
-        first, later = (record_decoding(config, strategy, n, prompt_length + count) for n in (prompt_length, 1))
-        self.prefill = bx.compile(first).load(transport=transport)
+        first = bx.compile(record_decoding(config, strategy, prompt_length, prompt_length + count))
+        stage = strategy[0] if isinstance(strategy, list) else strategy
+        is_chosen = stage.layout((1,), None) == stage.mesh.auto()
+        later = record_decoding(config, strategy, 1, prompt_length + count, first.layouts if is_chosen else None)
+        self.prefill = first.load(transport=transport)
         self.decode = bx.compile(later).load(transport=transport, share=self.prefill)
         bx.load_checkpoint(weights, self.prefill, names=config.weights())
 

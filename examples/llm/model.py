@@ -18,9 +18,13 @@ def make_strategy(name, mesh, config):
 
 
 class Llama:
-    """Declares the weights in a new `graph`, and records the model there."""
+    """Declares the weights in a new `graph`, and records the model there.
 
-    def __init__(self, config, strategy):
+    `layouts` are those of another plan, whose variables this one is to share.
+    """
+
+    def __init__(self, config, strategy, layouts=None):
+        self.layouts = layouts or {}
         self.config, self.stages = config, strategy if isinstance(strategy, list) else [strategy]
         if len(self.stages) > config.layers:
             raise ValueError(f"{config.layers} layers can't fill {len(self.stages)} stages. Give --mesh fewer.")
@@ -29,7 +33,9 @@ class Llama:
         everyone = [rank for stage in self.stages for rank in stage.mesh.ranks]
         self.whole = (first.mesh if first is last else bx.Mesh(everyone=len(everyone), ranks=everyone)).layout()
         self.weights = {
-            name: self.stage_of(name).weight(self.graph, name, shape, "float32", dims)
+            name: self.graph.variable(name, shape, "float32", layouts[name])
+            if layouts
+            else self.stage_of(name).weight(self.graph, name, shape, "float32", dims)
             for name, (shape, dims) in config.weights().items()
         }
         self.head = self.weights["model.embed_tokens.weight" if config.tied else "lm_head.weight"]
@@ -110,7 +116,7 @@ class Llama:
 
     def cached(self, name, new, positions, capacity):
         shape = len(new), capacity, *new.shape[2:]
-        layout = self.stage_of(name).layout(shape, "batch", None, "heads", None)
+        layout = self.layouts.get(name) or self.stage_of(name).layout(shape, "batch", None, "heads", None)
         cache = self.graph.variable(name, shape, new.dtype, layout, init=0)
         return self.graph.assign(cache, cache.at[:, positions].set(new))
 

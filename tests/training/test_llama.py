@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +111,12 @@ def check_decoding(model, setup, transport):
 @pytest.mark.parametrize("setup", SETUPS, ids=str)
 def test_decoding_with_the_cache_gives_the_tokens_of_decoding_without(model, setup):
     check_decoding(model, setup, "simulate")
+
+
+def test_the_decoding_plan_takes_the_layouts_that_auto_chose_for_the_prompt(model, monkeypatch):
+    # Slow arithmetic makes splitting pay at this size, and differently for one token and for many.
+    monkeypatch.setattr(bx, "compile", partial(bx.compile, topology=bx.Topology(flops=1e6)))
+    check_decoding(model, ("auto", 3, 1), "simulate")
 
 
 def check_2d_on_real_ranks(model, slopes):
