@@ -263,3 +263,25 @@ def test_what_numpy_refuses_or_would_share_raises():
             a.astype("uint8")[0] = 300
         with pytest.raises(ValueError, match="read-only"):
             np.asarray(a)[0] = 1
+
+
+def sweep(u):
+    new = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    u[1:-1, 1:-1] = new
+    return new
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, bx.jit], ids=["lazy", "jit"])
+def test_a_kept_stencil_sends_only_halos_and_cuts_do_not_drift(mesh, wrap):
+    u = bx.asarray(whole := data(150, 150))
+    with bx.monitor() as monitor:
+        bx.compute(new := wrap(sweep)(u), u)
+    assert_same([new, u], [sweep(whole), whole])
+    assert received(monitor) == 2 * 2 * 148 * 8
+    shifted, history = wrap(lambda u: np.concatenate([u[1:], u[:1]])), [u]
+    with bx.monitor() as monitor:
+        for _ in range(6):
+            history.append(shifted(history[-1]))
+            bx.compute(history[-1])
+    assert_same(history[-1], np.roll(whole, -6, 0))
+    assert monitor.compiled == 1

@@ -38,7 +38,7 @@ class Returned:
 
 class Result(NamedTuple):
     type: ViewType
-    layout: Layout
+    layout: Layout | None
     placed: bool
 
 
@@ -161,7 +161,8 @@ class JitTape(SteeredTape):
             base, view = tensor.binding.place
             kind = view.type if base is tensor.binding else base_type(tensor.value.spec)
             if layout is None:
-                layout, placed = self.natural_layout(tensor), tensor.value in self.placed
+                layout = None if self.has_open_cuts(tensor) else self.natural_layout(tensor)
+                placed = tensor.value in self.placed
             self._outputs[tensor] = len(self._results)
             self._results.append(Result(kind, layout, placed))
         return self._outputs[tensor]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -91,25 +90,12 @@ class Builder:
         if version in self._fixed:
             return self._fixed[version]
         tensor = self._tensors[version]
-        layout, placed = self.tape.natural_layout(tensor), tensor.value in self.tape.placed
-        if tensor.value not in self.tape.boxed:
-            # A value that replaces another takes its cuts, which would otherwise drift from pass to pass.
-            for old in self._outline.inputs:
-                if old in self._donated and old.type.base == version.type.base:
-                    kept = self._fixed[old][0].fit(old.type.shape)
-                    if _uncut(kept) == _uncut(layout):
-                        return kept, placed
-        return layout, placed
+        return self.tape.natural_layout(tensor), tensor.value in self.tape.placed
 
     def program(self, outputs: Iterable[Version]) -> Program:
-        replaced = {old.type.base for old in self._outline.inputs if old in self._donated}
         for number, version in enumerate(outputs, 1):
+            tensor = self._tensors[version]
+            is_open = version not in self._fixed and self.tape.has_open_cuts(tensor)
             with blaming(self._sources[version]):
-                layout, placed = self.layout_of(version)
-                is_default = not (placed or version in self._fixed or version.type.base in replaced)
-                self.tape.record(Output(f"result{number}", layout, is_default=is_default), [self._tensors[version]])
+                self.tape.record(Output(f"result{number}", None if is_open else self.layout_of(version)[0]), [tensor])
         return tuple(self.tape.nodes)
-
-
-def _uncut(layout: Layout) -> tuple[Any, ...]:
-    return layout.mesh, [split[:2] for split in layout.splits], layout.partial

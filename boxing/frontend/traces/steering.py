@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from boxing.frontend.traces.settings import Settings
 from boxing.frontend.traces.versions import SMALL
-from boxing.ir import Op, Spec, Value
+from boxing.ir import Op, Shape, Spec, Value
 from boxing.ir.op import result_specs
 from boxing.ir.structure import Input, Sink, To
 from boxing.layouts import Layout, Mesh
@@ -22,11 +23,13 @@ class SteeredTape(Tape):
         """The values whose layouts follow from the user's."""
         self.boxed: set[Value] = set()
         """Those that follow from a boxing on this tape."""
+        self._inputs: defaultdict[Shape, list[Input]] = defaultdict(list)
         self.anywhere: set[Value] = set()
         """Those made only of values that every rank has, which serve on any mesh."""
 
     def input(self, name: str, spec: Spec, layout: Layout, placed: bool = False, donate: bool = False) -> Tensor:
-        (tensor,) = self.record(Input(name, spec, layout, donate))
+        (tensor,) = self.record(op := Input(name, spec, layout, donate))
+        self._inputs[spec.shape].append(op)
         if placed:
             self.placed.add(tensor.value)
         return tensor
@@ -76,4 +79,25 @@ class SteeredTape(Tape):
         written = tensor.layout
         if written is None or not (tensor.value in self.placed or (written.splits and tensor.size > SMALL)):
             return self.settings.layout_for(tensor.shape)
-        return written.without_partial() if tensor.ndim else self.settings.whole_on(written.mesh)
+        if not tensor.ndim:
+            return self.settings.whole_on(written.mesh)
+        return self._like_an_input(tensor) or written.without_partial()
+
+    def _like_an_input(self, tensor: Tensor) -> Layout | None:
+        """A result takes the cuts of an input that it may replace, which would otherwise drift from pass to pass."""
+        if tensor.value not in self.boxed and (written := tensor.layout):
+            uncut = _uncut(written.without_partial())
+            for op in sorted(self._inputs[tensor.shape], key=lambda op: not op.donate):
+                if _uncut(op.layout.fit(tensor.shape)) == uncut:
+                    return op.layout.fit(tensor.shape)
+        return None
+
+    def has_open_cuts(self, tensor: Tensor) -> bool:
+        """Whether slicing has left it uneven cuts that nothing asks for, so that the compiler may choose others."""
+        if tensor.size <= SMALL or tensor.value in self.boxed or self._like_an_input(tensor):
+            return False
+        return any(split.pieces for split in self.natural_layout(tensor).splits)
+
+
+def _uncut(layout: Layout) -> tuple[Any, ...]:
+    return layout.mesh, [split[:2] for split in layout.splits], layout.partial
