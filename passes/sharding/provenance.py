@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from boxing.ir import Node, Program, Strategy, Value
-from boxing.ir.structure import Assign, Cause, Check, Sink, To
-from boxing.ir.written import rounds_to_half
+from boxing.ir.structure import Assign, Cause, Check, Input, Sink, To
+from boxing.ir.written import nearest_strategy, rounds_to_half
 from boxing.layouts import Layout
 from boxing.passes.sharding.propagate import arising_axes, fixed_strategy, written_layouts
 
@@ -20,6 +20,7 @@ class _Reason(NamedTuple):
     why: str
     asked: bool = False
     is_boxing: bool = False
+    pinned: bool = False
 
 
 Reasons = tuple[_Reason, ...]
@@ -39,7 +40,9 @@ class Provenance:
         """Boxings put off and reductions left pending, which a later boxing of the value settles."""
         self._anticipated: dict[Node, Reasons] = {}
         """Later requests that this node meets early, by running in another layout than as written."""
-        made: dict[Value, Layout] = {}
+        self._unasked: dict[tuple[Node, Value], set[int]] = {}
+        """The axes along which the program as written sends this argument, or what follows from it, unasked."""
+        made = self._made = dict[Value, Layout]()
         for node in program:
             if strategy := strategies.get(node):
                 made.update(zip(node.results, strategy.results))
@@ -47,12 +50,21 @@ class Provenance:
                     self._owed.update(dict.fromkeys(node.results, owed))
         written = written_layouts(program)
         asks: dict[Value, Reasons] = {}
+        unasked: dict[Value, set[int]] = {}
         for node in reversed(program):
             moved = [asks[r] for r in node.results if r in asks and (made.get(r) != written[r] or rounds_to_half(node))]
             self._anticipated[node] = reasons = _joined([_request(node), *moved])
             for arg, layout in zip(node.args, strategies[node].args if reasons and node in strategies else ()):
                 if made.get(arg) == layout:
                     asks[arg] = _joined([asks.get(arg, ()), reasons])
+            if node not in strategies or isinstance(node.op, Input | To):
+                continue
+            later = {axis for r in node.results if r in unasked and made[r] != written[r] for axis in unasked[r]}
+            for arg, layout, axes in zip(node.args, strategies[node].args, _sent_as_written(node, written)):
+                if axes := later | axes:
+                    self._unasked.setdefault((node, arg), set()).update(axes)
+                    if made.get(arg) == layout:
+                        unasked.setdefault(arg, set()).update(axes)
 
     def _owed_after(self, node: Node, strategy: Strategy, made: dict[Value, Layout]) -> Reasons:
         if not node.results or not (strategy.results[0].partial or strategy.results[0].splits):
@@ -68,22 +80,46 @@ class Provenance:
     def of(self, value: Value, target: Layout, readers: Sequence[Node]) -> Cause:
         """Why `value` is brought to `target` for these readers."""
         requests = [reason for reader in readers for reason in self._anticipated[reader]]
+        helped = []
+        axes = _axes_sent(self._made.get(value), target)
+        if any(axes & self._unasked.get((reader, value), set()) for reader in readers):
+            # It would be sent with or without the later requests, so they are not its cause.
+            helped = [reason for reason in requests if reason.is_boxing and not reason.pinned]
+            requests = [reason for reader in readers for reason in _request(reader)]
         owed = self._owed.get(value, ())
         needs = [_need(reader, value, target) for reader in readers if not isinstance(reader.op, To)]
         calls = [reason for reason in (*requests, *owed) if reason.is_boxing]
         arisen = [reason for reason in owed if not reason.asked]
         reasons = [*calls, *arisen, *requests, *needs]
-        sources = tuple(dict.fromkeys(reason.source for reason in reasons))
+        sources = tuple(dict.fromkeys(reason.source for reason in (*reasons, *helped)))
         pinned = any(isinstance(reader.op, To) and reader.op.pinned for reader in readers)
         return Cause(sources, reasons[0].why, any(reason.asked for reason in reasons), pinned)
+
+
+def _axes_sent(source: Layout | None, target: Layout) -> set[int]:
+    """The mesh axes along which a boxing gives up a split or settles a reduction."""
+    if source is None or source == target:
+        return set()
+    if source.mesh != target.mesh:
+        return set(range(len(source.mesh.shape)))
+    recut = {axis for split in source.splits if split not in target.splits for axis in split.axes}
+    return recut | {axis for axis, kind in source.partial if (axis, kind) not in target.partial}
+
+
+def _sent_as_written(node: Node, written: dict[Value, Layout | None]) -> list[set[int]]:
+    """For each argument, the axes of the boxing that `implicit="error"` would refuse."""
+    given = tuple([written[arg] for arg in node.args])
+    if isinstance(node.op, Sink):
+        return [set(layout.partial_axes if layout and node.op.layout is None else ()) for layout in given]
+    strategy = None if rounds_to_half(node) else nearest_strategy(node.op, node.specs, given)
+    return list(map(_axes_sent, given, strategy.args)) if strategy else [set() for _ in given]
 
 
 def _request(node: Node) -> Reasons:
     op = node.op
     if isinstance(op, To):
-        return tuple(
-            _Reason(line, f"{op.asker} asks for {op.layout}", True, True) for line in (node.source, *op.merged)
-        )
+        why = f"{op.asker} asks for {op.layout}"
+        return tuple(_Reason(line, why, True, True, op.pinned) for line in (node.source, *op.merged))
     if isinstance(op, Sink) and op.layout and not isinstance(op, Check):
         what = "assigning" if isinstance(op, Assign) else "output"
         return (_Reason(node.source, f"{what} {op.key} needs {op.layout}", True),)
