@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from boxing import rehearsal
 from boxing.errors import DTypeError, GraphError
 from boxing.graph import Graph
 from boxing.ir import Literal, Node, Program, Value
@@ -31,12 +32,15 @@ def compile(graph: Graph, **options: Any) -> Plan:
         raise GraphError("this graph has no outputs and assigns nothing. Name a result with g.output(name, tensor).")
     meshes = [n.op.layout.mesh for n in program if isinstance(n.op, Input | To | Sink) and n.op.layout]
     whole_job = bool(meshes) and not any(mesh.ranks_were_chosen for mesh in meshes)
-    return compile_program(program, parsed, graph.inits, whole_job)
+    plan = compile_program(program, parsed, graph.inits, whole_job)
+    if rehearsal.current:
+        rehearsal.current.note_plan(plan)
+    return plan
 
 
 def checked_options(given: dict[str, Any]) -> Options:
     """The keywords of `compile`, or an error that names the wrong one."""
-    return parse_options(given, SWITCHES)
+    return parse_options({**given, **rehearsal.current.options} if rehearsal.current else given, SWITCHES)
 
 
 def compile_program(

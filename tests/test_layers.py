@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    ["errors"],
+    ["errors", "rehearsal"],
     ["wording", "files", "disk_cache"],
     ["layouts"],
     ["ir"],

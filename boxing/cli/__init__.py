@@ -37,8 +37,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parsed(words: list[str]) -> argparse.Namespace:
+    """`explain` hands its script the words that are no options, wherever they stand, and all that follow `--`."""
+    parser, cut = _parser(), words.index("--") if "--" in words else len(words)
+    if next((word for word in words if not word.startswith("-")), None) != "explain":
+        return parser.parse_args(words)
+    arguments, others = parser.parse_known_args(words[:cut])
+    if unknown := [word for word in others if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}. The script's own options go after --")
+    arguments.arguments += [*others, *words[cut + 1 :]]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parsed(sys.argv[1:] if argv is None else list(argv))
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()

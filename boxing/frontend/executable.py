@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from boxing import rehearsal
 from boxing.backends.stretches import failing_step
 from boxing.cost.model import Topology
 from boxing.errors import ArgumentError, RunError, UnknownNameError
@@ -180,6 +181,8 @@ class Executable:
     def _run(self, calls: list[Thunk]) -> None:
         if not self._ready:
             self._prepare()
+        if rehearsal.current:
+            rehearsal.current.note_start(self._program)
         self._run_counter.count += 1
         call = None
         try:

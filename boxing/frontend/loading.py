@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from boxing import rehearsal
 from boxing.backends import capabilities, choose_backend
 from boxing.errors import ArgumentError, LimitError, RunError
 from boxing.frontend.array import Array
@@ -48,7 +49,7 @@ def load(
     if not isinstance(transport, Simulated):
         checked_transport(transport)
     seconds = checked_timeout(timeout) or math.inf
-    transport = Simulated() if transport == "simulate" else transport
+    transport = Simulated() if transport == "simulate" or rehearsal.current else transport
     team = ALONE if isinstance(transport, Simulated) else team_of(comm, seconds)
     with team.exclusive():
         return _Loader(request, team, transport, seconds, share, bool(debug)).finish()

@@ -11,6 +11,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
+from boxing import rehearsal
 from boxing.errors import DTypeError, MissingExtraError, RunError
 
 Comm = Any
@@ -82,6 +83,8 @@ def using(comm: Comm | None) -> Iterator[None]:
 
 def communicator(comm: Comm | None = None) -> Comm | None:
     """`comm`, or else the one in use, at first the job's. None stands for a process that is alone."""
+    if rehearsal.current:
+        return None
     comm = _chosen.get() if comm is None else comm
     if comm is None:
         if "mpi4py.MPI" not in sys.modules and not _was_launched():
@@ -107,6 +110,8 @@ def rank() -> int:
 
 def world_size() -> int:
     """The number of processes in the job; 1 without `mpirun`."""
+    if rehearsal.current:
+        return rehearsal.current.ranks
     world = communicator()
     return 1 if world is None else int(world.size)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from boxing import rehearsal
 from boxing.compiler import checked_options
 from boxing.errors import ArgumentError, DTypeError, GraphError, user_line
 from boxing.frontend.jit import running
@@ -154,7 +155,10 @@ class Jitted:
         recording, call = self._recording(*self._family(args, kwargs), args, kwargs, runs=False)
         if not recording.results:
             raise GraphError("this function computes nothing. Return an array, or write to an argument.")
-        return running.compiled(recording, call.forms, call.session).runner.plan
+        plan = running.compiled(recording, call.forms, call.session).runner.plan
+        if rehearsal.current:
+            rehearsal.current.note_plan(plan)
+        return plan
 
     def _inline(self, tape: Tape, args: Any, kwargs: dict[str, Any]) -> Any:
         token = constructing.set(tape)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any
 
+from boxing import rehearsal
 from boxing.compiler import checked_options
 from boxing.errors import LayoutError, RunError
 from boxing.frontend.functions import checked_timeout, checked_transport
@@ -101,6 +102,7 @@ def use(
         raise LayoutError(f"bx.use takes a mesh first, not {mesh!r}. Make one as in bx.Mesh(x=4).")
     outer = _chosen.get()
     transport = (outer.transport if outer else "auto") if transport is _KEPT else checked_transport(transport)
+    transport = SIMULATE if rehearsal.current else transport
     timeout = (outer.timeout if outer else 600) if timeout is _KEPT else checked_timeout(timeout)
     with world.using(comm):
         trace = trace_of(None if transport == SIMULATE else world.communicator())
