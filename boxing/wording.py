@@ -22,6 +22,12 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.1f} {unit}" if seconds * scale < 99.95 else f"{seconds * scale:,.0f} {unit}"
 
 
+def percent(part: float, whole: float) -> str:
+    """Only nothing is 0%, and only everything is 100%."""
+    share = 100 * part / whole if whole else 0
+    return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from boxing.wording import Text, listed, numbers
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from boxing.layouts.layout import Layout
 
 MOST_BANDS = 8
+MOST_OUTLIERS = 3
 ELIDED = -1
 
 
@@ -56,6 +58,10 @@ def shard_map(layout: Layout, shape: tuple[int, ...]) -> ShardMap:
         return ",".join(mesh.names[axis] for axis in axes)
 
     notes = []
+    for split in layout.splits:
+        lengths = [stop - start for start, stop in layout.pieces(split, shape[split.dim])]
+        if max(lengths) - min(lengths) > 1 and (len(lengths) > MOST_BANDS or split in hidden):
+            notes.append(f"Shards have from {min(lengths):,} to {max(lengths):,} of dim {split.dim}.")
     for split in hidden:
         cuts = listed(f"{start}:{stop}" for start, stop in layout.pieces(split, shape[split.dim]))
         notes.append(f"A cell's ranks split dim {split.dim} along {names(split.axes)}: {cuts}.")
@@ -79,8 +85,19 @@ def _bands(layout: Layout, shape: tuple[int, ...], dim: int | None) -> list[Band
     order = sorted(range(len(pieces)), key=pieces.__getitem__)
     if len(order) <= MOST_BANDS:
         return [Band(*pieces[at], at) for at in order]
-    *first, last = (Band(*pieces[at], at) for at in (*order[:3], order[-1]))
-    return [*first, Band(first[-1].stop, last.start, ELIDED), last]
+    lengths = [stop - start for start, stop in pieces]
+    usual = sorted(lengths)[len(lengths) // 2]
+    # An even split's pieces differ by 1.
+    larger = sorted((at for at in order if lengths[at] > usual + 1), key=lambda at: -lengths[at])
+    kept = {*order[:3], order[-1], *larger[:MOST_OUTLIERS]}
+    bands = []
+    for is_kept, group in groupby(order, kept.__contains__):
+        run = list(group)
+        if is_kept or len(run) == 1:
+            bands += [Band(*pieces[at], at) for at in run]
+        else:
+            bands.append(Band(pieces[run[0]][0], max(pieces[at][1] for at in run), ELIDED))
+    return bands
 
 
 def draw(layout: Layout, shape: tuple[int, ...]) -> str:

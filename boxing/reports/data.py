@@ -8,6 +8,8 @@ from typing import Any
 from boxing.layouts import Layout, Mesh
 from boxing.passes.sharding.search.auto import AutoChoice
 from boxing.reports.facts import Facts, Member, Totals, Transfer
+from boxing.reports.lines import LineCost, costs_by_line
+from boxing.reports.memory import Peak, peak_of, total
 from boxing.reports.surprises import surprises
 
 VERSION = 1
@@ -24,6 +26,8 @@ def plan_json(facts: Facts) -> str:
         "predicted_run_seconds": facts.timeline.seconds,
         "layouts": [{"name": name, **_placed(layout, meshes)} for name, layout in facts.layouts.items()],
         "auto": [_choice(choice) for choice in facts.compilation.auto],
+        "lines": [_line(source, cost) for source, cost in costs_by_line(facts).items()],
+        "memory": _memory(peak_of(facts)),
         "collectives": [_collective(transfer, meshes) for transfer in facts.transfers],
         "warnings": [{"code": s.code, "message": s.message, "source": s.source} for s in surprises(facts)],
     }
@@ -40,6 +44,25 @@ def _cost(of: Totals | Transfer) -> dict[str, Any]:
 
 def _totals(totals: Totals) -> dict[str, Any]:
     return {"collectives": totals.collectives, **_cost(totals)}
+
+
+def _line(source: str, cost: LineCost) -> dict[str, Any]:
+    return {
+        "source": source,
+        "collectives": cost.collectives,
+        "bytes_received": cost.received,
+        "predicted_seconds": cost.communication,
+        "compute_seconds": cost.compute,
+    }
+
+
+def _memory(peak: Peak) -> dict[str, Any]:
+    return {
+        "source": peak.node.source,
+        "bytes_in_use": peak.in_use,
+        "by_kind": {kind: total(group) for kind, group in peak.by(lambda held: held.kind).items()},
+        "by_line": {source: total(group) for source, group in peak.by(lambda held: held.source).items()},
+    }
 
 
 def _collective(transfer: Transfer, meshes: dict[Mesh, int]) -> dict[str, Any]:

@@ -9,15 +9,17 @@ from functools import lru_cache
 
 from boxing.errors import BoundsError, short_line
 from boxing.reports.facts import Facts, Member, Transfer
+from boxing.reports.memory import GAPS, Held, peak_of, total
 from boxing.reports.stages import pass_table
-from boxing.reports.summary import common_name, folded, headline, notes
+from boxing.reports.summary import by_line, common_name, folded, headline, notes, shares_in_words
 from boxing.reports.surprises import surprises
 from boxing.schedule.collective import Pattern
 from boxing.schedule.fused import step_name
-from boxing.wording import counted, duration, numbers, size, table
+from boxing.wording import counted, duration, numbers, percent, size, table
 
 MOST_MEMBERS = 8
-MOST_AT_PEAK = 5
+MOST_SOURCES = 40
+MOST_AT_PEAK = 6
 LONGEST_CODE = 200
 
 
@@ -35,10 +37,12 @@ def explanation(facts: Facts) -> Iterator[str]:
     if found := surprises(facts):
         yield from ["", "Warnings"]
         yield from (f" {short_line(surprise.source)}: {surprise.message}" for surprise in found)
+    if len(facts.transfers) > 1 or any(len(transfer.shares) > 1 for transfer in facts.transfers):
+        yield from ["", "Communication by line", *by_line(facts, MOST_SOURCES)]
     for fold in folded(facts.transfers):
         same: dict[Hashable, list[Transfer]] = defaultdict(list)
         for transfer in fold:
-            same[tuple(member.hop for member in transfer.members), transfer.op.unfused].append(transfer)
+            same[tuple((m.hop, m.source) for m in transfer.members), transfer.op.unfused].append(transfer)
         for repeats in same.values():
             yield ""
             yield from _details(repeats, MOST_MEMBERS)
@@ -80,6 +84,8 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
         ["received", f"{size(first.bytes_received)} in all, {size(first.busiest)} by the busiest rank"],
         ["predicted", duration(first.seconds)],
     ]
+    if len(shares := first.shares) > 1:
+        rows.append(["shares", shares_in_words(shares)])
     alike: dict[Hashable, list[Member]] = defaultdict(list)
     for at, member in enumerate(first.members):
         alike[(member.hop, member.cause.sources) if most else at].append(member)
@@ -94,7 +100,7 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
             ["tensor", f"{names}: {spec.dtype}{list(spec.shape)} {member.change}, {size(member.bytes_received)}"]
         )
         if following is None or following[0].cause != member.cause:
-            origin = "asked for by a layout that you gave" if member.cause.asked else "inferred"
+            origin = "asked for" if member.cause.asked else "inferred"
             rows.append(["why", f"{member.cause.why} ({origin})"])
             rows += [["line", f"{short_line(source)}  {code_at(source)}"] for source in member.cause.sources[:most]]
     if left := sum(map(len, largest[len(shown) :])):
@@ -105,13 +111,24 @@ def _details(repeats: list[Transfer], most: int | None) -> Iterator[str]:
 
 
 def _memory(facts: Facts) -> Iterator[str]:
-    memory = facts.compilation.memory
-    node = facts.program[memory.peak_index]
-    yield f"Memory peaks at {size(memory.peak_bytes)} a rank, at {short_line(node.source)} {step_name(node.op)}"
-    rows = [
-        [size(held), facts.names.get(value, value.label), facts.type_text(value)]
-        for value, held in memory.at_peak[:MOST_AT_PEAK]
-    ]
-    if rest := memory.at_peak[MOST_AT_PEAK:]:
-        rows.append([size(sum(held for _, held in rest)), f"{len(rest):,} more", ""])
-    yield from table(rows, right=[0])
+    peak = peak_of(facts)
+    where = f"{short_line(peak.node.source)} {step_name(peak.node.op)}"
+    yield f"Memory peaks at {size(peak.allocated)} a rank, at {where}"
+
+    def figures(held: int) -> list[str]:
+        return [size(held), percent(held, peak.allocated)]
+
+    def contents(group: list[Held]) -> str:
+        value = group[0].value
+        largest = f"{facts.names.get(value, value.label)} {facts.type_text(value)}"
+        return largest if len(group) == 1 else f"{len(group):,} tensors, the largest {largest}"
+
+    rows = [[kind, *figures(total(group)), contents(group)] for kind, group in peak.by(lambda held: held.kind).items()]
+    if gaps := peak.allocated - peak.in_use:
+        rows.append(["unused", *figures(gaps), GAPS])
+    kinds, lines = len(rows), list(peak.by(lambda held: held.source).items())
+    rows += [[short_line(source), *figures(total(group)), contents(group)] for source, group in lines[:MOST_AT_PEAK]]
+    if rest := lines[MOST_AT_PEAK:]:
+        rows.append([counted(len(rest), "more line"), *figures(sum(total(group) for _, group in rest)), ""])
+    aligned = table(rows, right=[1, 2])
+    yield from [*aligned[:kinds], "By the line that made it", *aligned[kinds:]]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from boxing.cost.traffic import busiest_bytes, volume
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Cause, Check, Input, Output, Sink
 from boxing.layouts import Layout, Mesh
-from boxing.layouts.volumes import Counts
+from boxing.layouts.volumes import Counts, already_held, held
 from boxing.passes.options import Options
 from boxing.passes.pipeline import KERNELS
 from boxing.passes.retries import Compilation
@@ -56,6 +56,19 @@ class Member(NamedTuple):
     @property
     def bytes_received(self) -> int:
         return volume(self.hop).total
+
+    @property
+    def source(self) -> str:
+        """The line that its bytes are credited to."""
+        return self.cause.sources[0]
+
+
+def shares_of(members: Iterable[Member]) -> dict[str, int]:
+    """The bytes that each line causes, largest first."""
+    shares = Counter[str]()
+    for member in members:
+        shares[member.source] += member.bytes_received
+    return dict(shares.most_common())
 
 
 class Transfer(NamedTuple):
@@ -105,9 +118,14 @@ class Transfer(NamedTuple):
         return 1 if self.op.pattern.other_mesh else self.op.pattern.mesh.size // self.group_size
 
     @property
+    def shares(self) -> dict[str, int]:
+        return shares_of(self.members)
+
+    @property
     def cause(self) -> Cause:
-        """That of the largest member."""
-        return max(self.members, key=lambda member: member.bytes_received).cause
+        """That of the largest member, of the line with the largest share."""
+        source = next(iter(self.shares))
+        return max((m for m in self.members if m.source == source), key=lambda member: member.bytes_received).cause
 
     @property
     def asked(self) -> bool:
@@ -132,6 +150,10 @@ def _identity(node: Node) -> Hashable:
     if not isinstance(node.op, Collective):
         return node.op
     return node.op.pattern, frozenset(node.args), frozenset(node.op.causes)
+
+
+def _lies_within(part: Value, whole: Value) -> bool:
+    return np.array_equal(already_held(whole.layout, part.layout, part.shape), held(part.layout, part.shape))
 
 
 def totals_of(program: Program, topology: Topology) -> Totals:
@@ -220,6 +242,17 @@ class Facts:
             )
             figures = bytes_received([node]), busiest_bytes(hops_of(node)), node_seconds(node, self.topology)
             found.append(Transfer(number, node, whole.op, members, *figures, neighbours.get(number)))
+        return found
+
+    @cached_property
+    def halo_members(self) -> dict[Value, Member]:
+        """For each halo that arrives, the tensor whose new shards it completes."""
+        found = {}
+        for transfer in self.transfers:
+            for arg, halo in zip(transfer.node.args, transfer.node.results):
+                for member in transfer.members:
+                    if halo in self.halos and member.before is arg and _lies_within(halo, member.after):
+                        found[halo] = member
         return found
 
     @cached_property

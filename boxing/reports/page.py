@@ -12,7 +12,7 @@ from string import Template
 from boxing.reports.facts import Facts
 from boxing.reports.page_data import page_data
 
-_SCRIPTS = ("common.js", "timeline.js", "graph.js", "details.js", "page.js")
+_SCRIPTS = ("common.js", "table.js", "timeline.js", "graph.js", "details.js", "page.js")
 
 
 def _asset(name: str) -> str:

@@ -18,6 +18,8 @@ from boxing.layouts.volumes import largest_shard
 from boxing.reports.explanation import code_at, groups_in_words
 from boxing.reports.facts import Facts, Transfer, mesh_name
 from boxing.reports.graphs import edges_of, name_of, role_of, steps_of
+from boxing.reports.lines import costs_by_line
+from boxing.reports.memory import GAPS, peak_of
 from boxing.reports.stages import pass_table
 from boxing.reports.summary import folded, notes
 from boxing.reports.surprises import surprises
@@ -25,8 +27,8 @@ from boxing.reports.traffic_matrix import Floats, TrafficMatrices
 from boxing.schedule.collective import Collective, Wait
 from boxing.wording import numbers, printable
 
-MOST_MATRICES = 200
-"""Different ones, for the largest collectives. The total covers all."""
+MOST_CELLS = 200 * 64 * 64
+"""Of the different traffic matrices, which the largest collectives get first. The total covers all."""
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -39,13 +41,15 @@ class _Index(dict[Key, int], Generic[Key]):
 
 
 def page_data(facts: Facts) -> dict[str, Any]:
-    steps, memory = steps_of(facts), facts.compilation.memory
+    steps, memory, peak = steps_of(facts), facts.compilation.memory, peak_of(facts)
     step_at = {node: index for index, node in enumerate(steps)}
     maker = {result: step_at[node] for node in steps for result in node.results}
     maker |= {member.after: step_at[transfer.node] for transfer in facts.transfers for member in transfer.members}
     for transfer in facts.transfers:
         for member in transfer.members:
             maker.setdefault(member.before, step_at[transfer.node])
+    for held in peak.held:
+        maker.setdefault(held.value, step_at[held.maker])
     tensor_at = {value: index for index, value in enumerate(maker)}
     lines: _Index[str] = _Index()
     maps: _Index[tuple[Layout, Spec, str]] = _Index()
@@ -69,7 +73,10 @@ def page_data(facts: Facts) -> dict[str, Any]:
 
     def tensor(value: Value) -> dict[str, Any]:
         shards = maps[value.layout, value.spec, facts.layout_text(value)]
-        return {"name": printable(facts.names.get(value, value.label)), "map": shards, "step": maker[value]}
+        found = {"name": printable(facts.names.get(value, value.label)), "map": shards, "step": maker[value]}
+        if member := facts.halo_members.get(value):
+            found["completes"] = tensor_at[member.after]
+        return found
 
     def collective(transfer: Transfer) -> dict[str, Any]:
         members = [
@@ -112,11 +119,18 @@ def page_data(facts: Facts) -> dict[str, Any]:
         "tensors": list(map(tensor, maker)),
         "collectives": list(map(collective, facts.transfers)),
         "folds": [[transfer.number - 1 for transfer in fold] for fold in folded(facts.transfers)],
+        "costs": [
+            {"line": lines[source], **vars(cost), "why": printable(cost.why)}
+            for source, cost in costs_by_line(facts).items()
+        ],
         "memory": {
             "peak": memory.peak_bytes,
             "clock": timeline.clock,
             "live": memory.live_bytes,
-            "atPeak": [[tensor_at[value], held] for value, held in memory.at_peak if value in tensor_at][:8],
+            "step": step_at[peak.node],
+            "index": memory.peak_index,
+            "gaps": GAPS,
+            "atPeak": [[tensor_at[held.value], held.bytes, held.kind, lines[held.source]] for held in peak.held],
         },
         "traffic": _traffic(facts),
         "passes": pass_table(facts),
@@ -152,7 +166,7 @@ def _traffic(facts: Facts) -> dict[str, Any]:
         """Most matrices are multiples of a few."""
         unit = float(matrix[matrix > 0].min(initial=matrix.max())) or 1.0
         key = (matrix / unit).round(4).tobytes()
-        return (shapes[key], unit) if key in shapes or len(shapes) < MOST_MATRICES else None
+        return (shapes[key], unit) if key in shapes or len(shapes) * matrix.size < MOST_CELLS else None
 
     total = scaled(matrices.of(member.hop for transfer in facts.transfers for member in transfer.members))
     largest_first = sorted(facts.transfers, key=lambda transfer: -transfer.bytes_received)

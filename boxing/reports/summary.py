@@ -1,4 +1,4 @@
-"""What `print(plan)` shows: the totals, then a line for each collective, with repeats folded."""
+"""What `print(plan)` shows: the totals, those of each source line, then the collectives, with repeats folded."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from boxing.errors import short_line
-from boxing.reports.facts import Facts, Transfer
-from boxing.wording import counted, duration, listed, numbers, printable, size, table
+from boxing.reports.facts import Facts, Transfer, shares_of
+from boxing.reports.lines import costs_by_line
+from boxing.wording import counted, duration, listed, numbers, percent, printable, size, table
 
 FOLD_FROM = 6
 """Fewer collectives than this each get a line."""
 MOST_LINES = 24
+MOST_SOURCES = 8
 LONGEST_NAME = 40
 
 
@@ -27,7 +29,30 @@ def headline(facts: Facts) -> str:
 
 
 def summary(facts: Facts) -> list[str]:
-    return [headline(facts), *_lines(folded(facts.transfers)), *map(printable, notes(facts))]
+    folds = folded(facts.transfers)
+    sources = [source for fold in folds for source in _shares(fold)]
+    # Where a few rows each have a line of their own, the totals would only repeat them.
+    repeats_rows = len(folds) == len(sources) == len(set(sources)) < FOLD_FROM
+    totals = [] if repeats_rows else [*by_line(facts, MOST_SOURCES), ""]
+    return [headline(facts), *totals, *_rows(folds), *map(printable, notes(facts))]
+
+
+def by_line(facts: Facts, most: int) -> list[str]:
+    """The lines that cause communication, those that receive most first."""
+    costs = [(source, cost) for source, cost in costs_by_line(facts).items() if cost.collectives]
+    rows = [["line", "received", "share", "collectives", "time", "mostly"]]
+    for source, cost in costs[:most]:
+        figures = size(cost.received), percent(cost.received, facts.totals.bytes_received), f"{cost.collectives:,}"
+        rows.append([short_line(source), *figures, duration(cost.communication), cost.why])
+    lines = table(rows, right=[1, 2, 3, 4])
+    if rest := costs[most:]:
+        lines.append(f" and {counted(len(rest), 'more line')}, {size(sum(cost.received for _, cost in rest))} in all")
+    return lines
+
+
+def shares_in_words(shares: dict[str, int]) -> str:
+    whole = sum(shares.values())
+    return listed((f"{short_line(source)} {percent(part, whole)}" for source, part in shares.items()), 2)
 
 
 def folded(transfers: list[Transfer]) -> list[list[Transfer]]:
@@ -45,19 +70,24 @@ def _bytes_of(repeats: list[Transfer]) -> int:
     return sum(transfer.bytes_received for transfer in repeats)
 
 
-def _lines(folds: list[list[Transfer]]) -> list[str]:
+def _shares(repeats: list[Transfer]) -> dict[str, int]:
+    return shares_of(member for transfer in repeats for member in transfer.members)
+
+
+def _rows(folds: list[list[Transfer]]) -> list[str]:
     if not folds:
         return []
     largest = sorted(folds, key=_bytes_of, reverse=True)
     rows = [["#", "collective", "over", "received", "carries", "why"]]
-    for repeats in sorted(largest[:MOST_LINES], key=lambda repeats: repeats[0].number):
-        first, cause = repeats[0], repeats[0].cause
-        kind = first.kind if len(repeats) == 1 else f"{len(repeats):,} x {first.kind}"
-        why = f"{short_line(cause.sources[0])} {cause.why}"
+    for repeats in folds if len(folds) < FOLD_FROM else largest[:MOST_LINES]:
+        chief, shares = max(repeats, key=lambda transfer: transfer.bytes_received), _shares(repeats)
+        kind = chief.kind if len(repeats) == 1 else f"{len(repeats):,} x {chief.kind}"
+        where = f"{shares_in_words(shares)}:" if len(shares) > 1 else short_line(chief.cause.sources[0])
+        why = f"{where} {chief.cause.why}"
         if all(len(transfer.members) == 1 for transfer in repeats):
-            why = why.replace(f" {first.members[0].before.label} as (", " it as (")
+            why = why.replace(f" {chief.members[0].before.label} as (", " it as (")
         places = numbers([transfer.number for transfer in repeats]).partition(" (")[0]
-        rows.append([places, kind, first.over, size(_bytes_of(repeats)), _carried(repeats), why])
+        rows.append([places, kind, chief.over, size(_bytes_of(repeats)), _carried(repeats), why])
     lines = table(rows, right=[3])
     if rest := [transfer for repeats in largest[MOST_LINES:] for transfer in repeats]:
         lines.append(f" and {len(rest):,} smaller ones, {size(_bytes_of(rest))} in all, which plan.explain() lists")
@@ -65,7 +95,7 @@ def _lines(folds: list[list[Transfer]]) -> list[str]:
 
 
 def _carried(repeats: list[Transfer]) -> str:
-    members = [member for transfer in repeats for member in transfer.members]
+    members = sorted((m for transfer in repeats for m in transfer.members), key=lambda member: -member.bytes_received)
     changes = list(dict.fromkeys(member.change for member in members))
     change = f": {changes[0]}" if len(changes) == 1 else ""
     if len(members) == len(repeats):

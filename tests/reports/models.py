@@ -40,6 +40,38 @@ def stencil(width):
     return g
 
 
+def bucket():
+    """Two lines share one all-reduce: the first has 7 KiB in 7 tensors, and the second the largest one, of 2 KiB."""
+    mesh, g = bx.Mesh(x=3), bx.Graph()
+    for at in range(7):
+        g.output(f"small{at}", g.input(f"small{at}", (256,), "float32", mesh.layout(P())), mesh.layout(B))
+    g.output("large", g.input("large", (512,), "float32", mesh.layout(P())), mesh.layout(B))
+    return g
+
+
+SMALL_LINE, LARGE_LINE = (f"models.py:{bucket.__code__.co_firstlineno + at}" for at in (4, 5))
+
+
+def trained(layers=2, dp=1, tokens=64):
+    """A residual MLP split over tp, with AdamW. Its backward pass leaves sums pending that reach the optimiser."""
+    mesh, g, weights = bx.Mesh(dp=dp, tp=4), bx.Graph(), []
+
+    def weight(name, shape, placement):
+        weights.append(g.variable(name, shape, "float32", mesh.layout(tp=placement)))
+        return weights[-1]
+
+    x = g.input("x", (tokens, 128), "float32", mesh.layout(dp=S(0)))
+    for at in range(layers):
+        h = np.tanh(x * weight(f"layers.{at}.gain", (128,), B) @ weight(f"layers.{at}.up", (128, 512), S(1)))
+        x = x + h @ weight(f"layers.{at}.down", (512, 128), S(0))
+    loss = (x * x).mean()
+    bx.optim.AdamW().step(g, weights, bx.grad(loss, weights))
+    return g
+
+
+UP_LINE, DOWN_LINE, OPTIMISER_LINE = (f"models.py:{trained.__code__.co_firstlineno + at}" for at in (10, 11, 13))
+
+
 def hostile():
     """With markup in a tensor's name, an axis's name and a source line."""
     mesh, g = bx.Mesh(**{HOSTILE: 2}), bx.Graph()

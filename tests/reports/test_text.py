@@ -11,6 +11,7 @@ from examples.llm.config import Config
 from examples.llm.finetuning import record_training
 from examples.llm.model import make_strategy
 from tests.passes.random_programs import random_case
+from tests.reports import models
 from tests.reports.models import LAYER_CODE, LAYER_LINE, hostile, mlp, stencil, sums
 
 
@@ -157,7 +158,7 @@ def test_a_llama_training_step_fits_on_a_screen():
     config = Config(vocab=4096, embed=576, mlp=1536, layers=8, heads=9, kv_heads=3, head_size=64)
     plan = bx.compile(record_training(config, make_strategy("tensor", bx.Mesh(model=3), config), 8, 128))
     lines = str(plan).splitlines()
-    assert len(plan.collectives) > 4 * 8 and len(lines) < 12 and max(map(len, lines)) < 160
+    assert len(plan.collectives) > 4 * 8 and len(lines) < 24 and max(map(len, lines)) < 160
     assert len(plan.explain().splitlines()) < 150
 
 
@@ -229,3 +230,71 @@ def test_a_boxing_that_the_user_did_not_write_is_blamed_on_what_did():
     plan = bx.compile(record_training(config, make_strategy("fsdp", bx.Mesh(data=2), config), 8, 16))
     text = plan.to_json()
     assert "using a weight asks for" in text and "the optimiser asks for" in text and ".to asks" not in text
+
+
+def test_totals_by_line_come_first_and_give_each_line_its_share_of_a_bucket():
+    plan, small, large = bx.compile(models.bucket()), models.SMALL_LINE, models.LARGE_LINE
+    lines = words(plan)
+    # 2N(n-1) for 7 KiB and for 2 KiB.
+    assert lines[2].startswith(f"{small} 28.0 KiB 78% 1 ") and lines[3].startswith(f"{large} 8.0 KiB 22% 1 ")
+    assert f"{small} 78%, {large} 22%: output small0 needs (B)" in lines[-1]
+    assert f"shares {small} 78%, {large} 22%" in words(plan.explain())
+    assert words(plan.explain()).index(lines[2]) < words(plan.explain()).index("#1 all_reduce over x")
+
+
+def test_the_lines_and_the_memory_of_any_plan_add_up_to_its_totals():
+    graphs = [random_case(seed).graph for seed in range(40)] + [stencil(2**15), models.trained(dp=2)]
+    for graph in graphs:
+        report = json.loads(bx.compile(graph).to_json())
+        lines, totals, memory = report["lines"], report["totals"], report["memory"]
+        received = [line["bytes_received"] for line in lines]
+        assert sum(received) == totals["bytes_received"] and received == sorted(received, reverse=True)
+        assert sum(line["predicted_seconds"] for line in lines) == pytest.approx(totals["predicted_seconds"])
+        assert sum(memory["by_kind"].values()) == sum(memory["by_line"].values()) == memory["bytes_in_use"]
+        assert memory["bytes_in_use"] <= report["peak_bytes"]
+
+
+@pytest.mark.parametrize(("dp", "tokens"), [(1, 8), (1, 64), (1, 1024), (2, 64)])
+def test_an_optimiser_is_not_blamed_for_the_all_reduce_of_an_activation(dp, tokens):
+    graph = models.trained(3, dp, tokens)
+    with pytest.raises(bx.BoxingError, match="nothing asked"):
+        bx.compile(graph, implicit="error")
+    tensors = [tensor for each in json.loads(bx.compile(graph).to_json())["collectives"] for tensor in each["tensors"]]
+    activations = [tensor for tensor in tensors if tensor["shape"] == [tokens, 128]]
+    assert len(activations) >= 5
+    for tensor in activations:
+        assert not tensor["asked"] and tensor["sources"][0].endswith((models.UP_LINE, models.DOWN_LINE))
+        assert not any(source.endswith(models.OPTIMISER_LINE) for source in tensor["sources"])
+    gradients = [tensor for tensor in tensors if "Pavg" in tensor["before"]["layout"]]
+    assert len(gradients) >= 6 * (dp - 1) and all("the optimiser asks" in tensor["why"] for tensor in gradients)
+
+
+def test_a_boxing_that_moves_ahead_of_its_call_is_still_asked_for():
+    mesh, g = bx.Mesh(x=3), bx.Graph()
+    x = g.input("x", (6, 4), "float32", mesh.layout(P()))
+    g.output("y", (x @ g.input("w", (4, 512), "float32", mesh.layout(B))).to(mesh.layout(B)))
+    text = bx.compile(g, implicit="error").explain(1)
+    assert "x: float32[6, 4]" in text and ".to asks for (B) (asked for)" in text
+
+
+def test_memory_at_the_peak_is_grouped_by_kind_and_by_line():
+    plan = bx.compile(models.trained(2))
+    memory = json.loads(plan.to_json())["memory"]
+    weights = 2 * 4 * (128 + 2 * 128 * 512 // 4)
+    # Two moments of each weight and the step; the rate is never assigned.
+    assert (memory["by_kind"]["weights"], memory["by_kind"]["state"]) == (weights + 8, 2 * weights + 8)
+    assert memory["by_kind"]["inputs"] == 64 * 128 * 4
+    text = plan.explain()
+    assert re.search(r"(?m)^ state +514 KiB +\d+% +13 tensors", text)
+    assert re.search(rf"By the line that made it\n {models.OPTIMISER_LINE} ", text)
+
+
+@pytest.mark.parametrize("place", [0, 3, 4, 15, 30, 31])
+def test_drawing_never_hides_the_shard_that_holds_most(place):
+    sizes = [1 + at % 2 for at in range(31)]
+    sizes.insert(place, 500)
+    start, lines = sum(sizes[:place]), words(bx.Mesh(x=32).layout(S(0, sizes)).draw((546, 4)))
+    assert f"{start}:{start + 500} | {place} |" in lines and len(lines) < 20
+    assert "Shards have from 1 to 500 of dim 0." in lines
+    bands = [line.split()[0].split(":") for line in lines if "|" in line]
+    assert [stop for _, stop in bands] == [*(start for start, _ in bands[1:]), "546"]

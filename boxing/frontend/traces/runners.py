@@ -103,7 +103,7 @@ class Interpreted(Runner):
         lines: defaultdict[str, LineCost] = defaultdict(LineCost)
         for node in self._placed:
             line = lines[node.source]
-            line.seconds += sum(value.shard_bytes for value in node.results if not isinstance(node.op, Input))
+            line.compute += sum(value.shard_bytes for value in node.results if not isinstance(node.op, Input))
             for rank in node.results[0].layout.mesh.ranks if isinstance(node.op, Boxing) else ():
                 boxes = [box for other, box in pieces_for(node, rank) if other != rank]
                 dtype = node.results[0].dtype

@@ -5,6 +5,8 @@ const byId = (id) => document.getElementById(id);
 const plan = JSON.parse(byId("plan").textContent);
 for (const collective of plan.collectives) plan.steps[collective.step].collective = collective;
 
+plan.steps.forEach((step, index) => (step.index = index));
+
 const choice = { step: null, tensor: null, listeners: [] };
 
 function choose(step, tensor = null) {
@@ -28,6 +30,9 @@ const svg = (tag, attributes, ...children) =>
 const whole = (number) => Math.round(number).toLocaleString("en");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const rounded = (number) => (number < 99.95 ? number.toFixed(1) : whole(number));
+const sum = (items, figure) => items.reduce((total, item) => total + figure(item), 0);
+const largest = (items, figure) => items.reduce((a, b) => (figure(b) > figure(a) ? b : a));
+const where = (line) => plan.lines[line].where;
 const clipped = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
 const ending = (text, most) => (text.length > most ? "…" + text.slice(1 - most) : text);
 const lengthOf = ([start, end]) => end - start;
@@ -46,36 +51,78 @@ function duration(seconds) {
   return seconds >= 0.9995e-3 ? `${rounded(seconds * 1e3)} ms` : `${rounded(seconds * 1e6)} µs`;
 }
 
+function percent(part, all) {
+  const share = all ? (100 * part) / all : 0;
+  return share > 0 && share < 1 ? "<1%" : share > 99 && share < 100 ? ">99%" : `${whole(share)}%`;
+}
+
+// The items that share each key, as [key, items, total], with the largest total first.
+function grouped(items, keyOf, figure) {
+  const groups = new Map();
+  for (const item of items) groups.get(keyOf(item))?.push(item) ?? groups.set(keyOf(item), [item]);
+  return [...groups].map(([key, group]) => [key, group, sum(group, figure)]).sort((a, b) => b[2] - a[2]);
+}
+
+const sharesOf = (members) => grouped(members, ({ lines }) => lines[0], ({ bytes }) => bytes);
+
+// Text that never wraps within a range, such as 128-255.
+const unbroken = (text) =>
+  text.split(/(\d+[-:]\d+)/).map((part, at) => (at % 2 ? html("span", { class: "unbroken" }, part) : part));
+
+const wrappingAtDots = (text) => text.split(/(?<=\.)(?!\d)/).flatMap((part) => [...unbroken(part), html("wbr", {})]);
+
+// A test for text in lower case that has all the typed words. A number matches whole, so layers.1 is not layers.12.
+function matcher(typed) {
+  const patterns = typed.toLowerCase().split(/\s+/).map((word) => {
+    const literal = word.replace(/[^\w]/g, "\\$&");
+    return new RegExp((/^\d/.test(word) ? "(?<!\\d)" : "") + literal + (/\d$/.test(word) ? "(?!\\d)" : ""));
+  });
+  return (text) => patterns.every((pattern) => pattern.test(text));
+}
+
+// All that a search may find a step by.
+function wordsOf(step) {
+  if (step.words) return step.words;
+  const name = (tensor) => plan.tensors[tensor].name;
+  const about = step.collective
+    ? step.collective.members.flatMap(({ after, why, lines }) => [name(after), why, ...lines.map(where)])
+    : [where(step.line), ...step.results.map(name), ...step.args.map(name)];
+  return (step.words = [titleOf(step), ...about].join(" ").toLowerCase());
+}
+
 function titleOf(step) {
   const { collective } = step;
   if (collective) return `#${collective.number} ${collective.kind} over ${collective.over}`;
   return step.role === "compute" || step.name === step.op ? step.name : `${step.op} ${step.name}`;
 }
 
+// A keydown listener, from each key's name to its action. It leaves the browser's own shortcuts alone.
+const onKeys = (actions) => (event) => {
+  if (!actions[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (actions[event.key](event) === false) return;
+  event.preventDefault();
+  event.stopPropagation();
+};
+
 // Attributes for something that the mouse or the keyboard can pick.
-function pickable(action, classes = "") {
-  const keydown = (event) => event.key === "Enter" && action();
-  return { class: `pick ${classes}`, tabindex: 0, click: action, keydown };
+function pickable(action, classes = "", keys = {}) {
+  return { class: `pick ${classes}`, tabindex: 0, click: action, keydown: onKeys({ Enter: action, " ": action, ...keys }) };
 }
 
-// `columns` maps each heading to its cells' class. Rows are built a page at a time.
-function table(columns, items, describe) {
-  const PAGE = 100;
-  const classes = Object.values(columns);
-  const heading = html("tr", {}, Object.keys(columns).map((name, at) => html("th", { class: classes[at] }, name)));
-  const body = html("tbody", {});
-  let shown = 0;
-  const more = html("button", { click: extend });
-  function extend() {
-    for (const item of items.slice(shown, (shown += PAGE))) {
-      const { cells, attributes = {} } = describe(item);
-      body.append(html("tr", attributes, cells.map((cell, at) => html("td", { class: classes[at], title: cell }, cell))));
-    }
-    more.textContent = `Show more of the other ${whole(items.length - shown)}`;
-    more.hidden = shown >= items.length;
-  }
-  extend();
-  return [html("table", {}, html("thead", {}, heading), body), more];
+// Makes the children of `parent` one tab stop, among which two keys move. Call what it returns when they change.
+function oneTabStop(parent, [back, forth], selector = ".pick") {
+  const items = () => [...parent.querySelectorAll(selector)];
+  const settle = (current = parent.querySelector(`${selector}[tabindex="0"]`)) => {
+    for (const item of items()) item.tabIndex = item === current ? 0 : -1;
+  };
+  const move = (to) => (event) => void items()[to(items().indexOf(event.target))]?.focus();
+  const moves = { [back]: (at) => at - 1, [forth]: (at) => at + 1, Home: () => 0, End: () => items().length - 1 };
+  filled(parent, {
+    focusin: (event) => event.target.matches(selector) && settle(event.target),
+    keydown: onKeys(Object.fromEntries(Object.entries(moves).map(([key, to]) => [key, move(to)]))),
+  }, []);
+  settle();
+  return settle;
 }
 
 function showTip(event, text) {

@@ -39,7 +39,7 @@ function setUpGraph() {
     return svg(
       "g",
       { class: classes, transform: `translate(${corners[index]})`, click: () => choose(index) },
-      svg("title", {}, `${titleOf(step)}\n${plan.lines[step.line].where}`),
+      svg("title", {}, `${titleOf(step)}\n${where(step.line)}`),
       (count > 1 ? [6, 3, 0] : [0]).map(rect),
       svg("text", { x: WIDTH / 2, y: 14 }, shortened(name, 18)),
       svg("text", { x: WIDTH / 2, y: 27 }, clipped(carried ?? mapOf(step.results[0] ?? step.args[0]).layout, 22)),
@@ -73,6 +73,25 @@ function setUpGraph() {
 
   byId("zoom-in").onclick = () => zoomBy(1.4);
   byId("zoom-out").onclick = () => zoomBy(1 / 1.4);
+  // Of these steps, the one that lies nearest to the chosen one.
+  function moveAmong(steps) {
+    const [x, y] = corners[choice.step];
+    if (steps.length) choose(largest(steps, (step) => -Math.hypot(corners[step][0] - x, corners[step][1] - y)));
+  }
+
+  function moveInColumn(sign) {
+    const [x, y] = corners[choice.step];
+    moveAmong([...corners.keys()].filter((step) => corners[step][0] === x && sign * (corners[step][1] - y) > 0));
+  }
+
+  pane.onkeydown = onKeys({
+    ArrowLeft: () => moveAmong(edges.filter(({ to }) => to === choice.step).map(({ from }) => from)),
+    ArrowRight: () => moveAmong(edges.filter(({ from }) => from === choice.step).map(({ to }) => to)),
+    ArrowUp: () => moveInColumn(-1),
+    ArrowDown: () => moveInColumn(1),
+    "+": () => zoomBy(1.4),
+    "-": () => zoomBy(1 / 1.4),
+  });
   pane.onscroll = draw;
   addEventListener("resize", draw);
   choice.listeners.push(() => {
