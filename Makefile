@@ -23,6 +23,7 @@ test-long: export BOXING_RANDOM_PROGRAMS ?= 400
 test-long: export BOXING_LAYOUTS ?= 16
 test-long: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal tests/ops tests/passes tests/frontend $(ARGS)
+	$(BIN)/python -m pip install -q --no-compile -e ".[jupyter]"
 	$(BIN)/python -m pytest -q -m long $(ARGS)
 
 # The two MPI wheels overwrite each other's files, so each needs an environment of its own.

@@ -42,7 +42,11 @@ def user_line() -> str:
 
 
 def short_line(source: str) -> str:
-    """A `file:line` without its folders."""
+    """A `file:line` without its folders. A notebook's cell, whose file has a made-up name, goes by its number."""
+    if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+        file, _, line = source.rpartition(":")
+        if cell := shell.compile.format_code_name(file):
+            return f"{cell[1]}:{line}"
     return os.path.basename(source)
 
 
