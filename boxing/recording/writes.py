@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, RangeError, ShapeError, UnsupportedError
+from boxing.recording.dispatch import call_lazy
 from boxing.recording.view_steps import set_at
 
 
@@ -129,6 +130,10 @@ def _subtracted_at(target: Any, index: Any, values: Any) -> Any:
     return target.at[index].add(-values if hasattr(values, "tape") else -np.asarray(values, target.dtype))
 
 
+def _extreme_at(better: np.ufunc, target: Any, index: Any, values: Any) -> Any:
+    return call_lazy("extreme_at", f"np.{better.__name__}.at", target, better, index, values)
+
+
 def _copied_to(target: Any, source: Any, casting: Any, where: Any) -> Any:
     kind = getattr(source, "weak", None) or type(source)
     given = np.result_type(target.dtype, kind(0)) if kind in (int, float, complex) else _dtype_of(source)
@@ -145,7 +150,13 @@ def _dtype_of(value: Any) -> Any:
 ASSIGN = Write(_assigned, _assign)
 SET_ITEMS = Write(_with_items, operator.setitem)
 _COPY_TO = Write(_copied_to, np.copyto)
-UFUNC_AT = {np.add: Write(_added_at, np.add.at), np.subtract: Write(_subtracted_at, np.subtract.at)}
+PUT_ALONG_AXIS = Write(partial(call_lazy, "put_along_axis", "np.put_along_axis"), np.put_along_axis)
+UFUNC_AT: dict[np.ufunc, Write] = {
+    np.add: Write(_added_at, np.add.at),
+    np.subtract: Write(_subtracted_at, np.subtract.at),
+    np.maximum: Write(partial(_extreme_at, np.maximum), np.maximum.at),
+    np.minimum: Write(partial(_extreme_at, np.minimum), np.minimum.at),
+}
 
 
 def augmented(binary: Callable[[Any, Any], Any]) -> Write:
@@ -225,9 +236,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
     if axis is None:
         return _put(arr, indices, np.broadcast_to(values, indices.shape))
-    index: list[Any] = list(np.indices(arr.shape, sparse=True))
-    index[axis] = indices
-    arr[tuple(index)] = values
+    arr.__update__(PUT_ALONG_AXIS, indices, values, axis)
 
 
 def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:

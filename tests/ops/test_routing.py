@@ -37,6 +37,12 @@ def added(t, index, values):
     return t
 
 
+def greatest(t, index, values):
+    t = t.copy()
+    np.maximum.at(t, index, values)
+    return t
+
+
 FORMS = {
     "rows": ((11, 4), (17,), lambda i: i - 5),
     "a matrix of indices": ((11, 4), (5, 7), lambda i: i),
@@ -54,22 +60,22 @@ def check(shape, index_shape, subscript, table_layout, index_layout, transport=N
     t, i = rng.integers(-99, 99, shape).astype("float32"), rng.integers(11, size=index_shape).astype("int16")
     v = rng.integers(-99, 99, t[subscript(i)].shape).astype("float32")
 
-    def three_ways(t, i, v):
-        return t[subscript(i)], written(t, subscript(i), v), added(t, subscript(i), v)
+    def each_way(t, i, v):
+        return t[subscript(i)], *(update(t, subscript(i), v) for update in (written, added, greatest))
 
     with always_routed():
-        graph = checker.record(three_ways, [t, i, v], [table_layout, index_layout, index_layout])
+        graph = checker.record(each_way, [t, i, v], [table_layout, index_layout, index_layout])
         plan = bx.compile(graph, optimize=False)
-    assert {"take", "at.set", "at.add"} <= {
+    assert {"take", "at.set", "at.add", "at.maximum"} <= {
         node.op.name for node in plan._compilation.compiled.program if hasattr(node.op, "swaps")
     }
     if transport:
         with plan.load(transport=transport) as executable:
             results = executable(a0=t, a1=i, a2=v)
-            got = [results[name].numpy() for name in "012"]
+            got = [results[name].numpy() for name in "0123"]
     else:
         got = [array.numpy() for array in plan.simulate(a0=t, a1=i, a2=v).values()]
-    for each, expected in zip(got, three_ways(t, i, v), strict=True):
+    for each, expected in zip(got, each_way(t, i, v), strict=True):
         np.testing.assert_array_equal(each, expected, strict=True)
     return plan
 
@@ -102,16 +108,26 @@ TABLE_BYTES = 10**8 * 8 * 8
     [
         (lambda t, i, v: t[i], 4),
         (lambda t, i, v: added(t, i, v), 4),
+        (lambda t, i, v: greatest(t, i, v), 4),
         (lambda t, i, v: written(t, i, v), 8),
         (lambda t, i, v: bx.grad((t[i] * v).sum(), [t])[0], 4),
         (lambda t, i, v: t[np.argsort(t[:, 0])], 16),
     ],
-    ids=["take", "add", "set", "gradient", "sorted"],
+    ids=["take", "add", "maximum", "set", "gradient", "sorted"],
 )
 def test_each_row_travels_once(function, index_bytes):
     plan = plan_of(function, TABLE, INDEX, TABLE, out=SPLIT)
     assert plan.bytes_received == pytest.approx((TABLE_BYTES + index_bytes * 10**8) * 63 / 64, rel=0.005)
     assert plan.peak_bytes <= 4.5 * TABLE_BYTES / 64
+
+
+def test_put_along_axis_builds_no_index_of_the_other_dims():
+    def marked(t, i):
+        t = t.copy()
+        np.put_along_axis(t, i[:, None], 1, axis=1)
+        return t
+
+    assert not plan_of(marked, ((10**11, 8), "int8", SPLIT), ((10**11,), "int8", SPLIT)).collectives
 
 
 def test_a_small_table_is_gathered_and_a_few_picks_stay_pending():

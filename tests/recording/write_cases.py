@@ -145,6 +145,16 @@ def index_arrays(a, q):
 
 
 @case
+def extremes_and_writes_along_an_axis(a, q):
+    np.maximum.at(a, q.argmax(1) % 2, a[1, 0])
+    np.minimum.at(a, np.s_[1:, [0, 0, 5]], a[:-1, :3] - 1)
+    np.maximum.at(q, 1, 3)
+    np.minimum.at(q, ([0, 0], [2, 2]), [0.5, -1.5])
+    np.put_along_axis(a, np.array([[2], [0]]), a[:2] * 2, 0)
+    return a, q
+
+
+@case
 def methods(a, q):
     a[2:].sort(0)
     q[1].fill(3)

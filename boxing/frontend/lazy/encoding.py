@@ -17,7 +17,7 @@ from boxing.ir import Literal
 from boxing.recording import Tape
 from boxing.recording.dispatch import OPERATORS, refuse_lookalike
 from boxing.recording.trees import leaves
-from boxing.recording.writes import ASSIGN, SET_ITEMS, Write
+from boxing.recording.writes import ASSIGN, PUT_ALONG_AXIS, SET_ITEMS, Write
 
 # The roles that an argument may have.
 SETTING = 0
@@ -37,6 +37,7 @@ ROLES: dict[Any, tuple[int, ...]] = {
     **dict.fromkeys([operator.pow, np.power], (OPERAND, EXPONENT)),
     **dict.fromkeys([operator.getitem, np.take], (OPERAND, SUBSCRIPT)),
     ASSIGN: _OPERANDS,
+    PUT_ALONG_AXIS: _OPERANDS,
     SET_ITEMS: (OPERAND, SUBSCRIPT, OPERAND),
 }
 """Of the first positional arguments. Any other is a setting."""

@@ -15,7 +15,7 @@ from boxing.layouts import PICK, Layout
 from boxing.ops.composite import Composite
 from boxing.ops.creation import full
 from boxing.ops.indexing.addressing import Addressing
-from boxing.ops.indexing.kernels import add_at, picks_first, read_rows
+from boxing.ops.indexing.kernels import merge_at, picks_first, read_rows
 from boxing.ops.indexing.routing import Roles, is_routed, routed_take, routed_update, with_routed
 from boxing.ops.shape.slicing import whole_runs
 from boxing.recording import Tensor, apply
@@ -121,12 +121,12 @@ class ScatterSum(Indexed):
 
     def kernel(self, shard: Shard, updates: Array, *indices: Array, out: Array) -> None:
         out.fill(0)
-        add_at(out, *picks_first(self.at, shard.results[0], out, updates, indices))
+        merge_at(np.add, out, *picks_first(self.at, shard.results[0], out, updates, indices))
 
     def decompose(self, layouts: Strategy, updates: Tensor, *indices: Tensor) -> Tensor:
         shape, (layout,) = self.at.table_shape(updates.shape), layouts.results
         operands = [(full(updates.tape, shape, 0, updates.dtype), layout), *zip([updates, *indices], layouts.args)]
-        return routed_update(self.at, whole_runs(shape), True, layout, operands)
+        return routed_update(self.at, whole_runs(shape), np.add, layout, operands)
 
     def gradient(self, grad: Tensor, result: Tensor, updates: Tensor, *indices: Tensor) -> Sequence[Tensor | None]:
         return [apply(Take(self.at), grad, *indices), *[None] * len(indices)]

@@ -69,8 +69,15 @@ def _take_flat(table: Tensor, index: Index) -> Tensor:
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
-    table, index = tape_of([arr, indices]).tensor(arr), _integers(indices, "take_along_axis")
-    table, along = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
+    table = tape_of([arr, indices]).tensor(arr)
+    table = ravel(table) if axis is None else table
+    at, arrays = along_axis(table, indices, axis or 0, "take_along_axis")
+    return apply(Take(at), table, *arrays)
+
+
+def along_axis(table: Tensor, indices: Any, axis: int, call: str) -> tuple[Addressing, list[Tensor]]:
+    """The addressing in which the other dims follow those of the indices, and the index tensors that it needs."""
+    index, along = _integers(indices, call), normalize_axis(axis, table.ndim)
     if index.ndim != table.ndim:
         raise ShapeError(f"the indices are {index.shape}, but the tensor is {table.shape}. Give them as many dims.")
     others = tuple(1 if dim == along else length for dim, length in enumerate(table.shape))
@@ -80,7 +87,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
     follows = tuple(dim if dim != along and others[dim] == shape[dim] else None for dim in range(table.ndim))
     at = Addressing(tuple(range(table.ndim)), table.shape, follows, shape)
     arrays = [index if dim == along else np.zeros((), np.intp) for dim in at.looked_up]
-    return apply(Take(at), table, *index_tensors(table.tape, arrays, table.ndim))
+    return at, index_tensors(table.tape, arrays, table.ndim)
 
 
 @implements(np.ix_)

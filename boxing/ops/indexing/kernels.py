@@ -52,8 +52,8 @@ def picks_first(
     return table, tuple(index[hit] for index in local), updates[hit]
 
 
-def add_at(memory: Array, table: Array, picks: tuple[Array, ...], rows: Array) -> None:
-    """As `np.add.at` on `table`, a view of the contiguous `memory`. NumPy's is fast only on flat indices."""
+def merge_at(merge: np.ufunc, memory: Array, table: Array, picks: tuple[Array, ...], rows: Array) -> None:
+    """As `merge.at` on `table`, a view of the contiguous `memory`. NumPy's is fast only on flat indices."""
     if not rows.size:
         return
     strides = [stride // table.itemsize for stride in table.strides]
@@ -64,4 +64,4 @@ def add_at(memory: Array, table: Array, picks: tuple[Array, ...], rows: Array) -
     height = max(_BLOCK // len(within), 1)
     for top in range(0, len(rows), height):
         places = np.add.outer(starts[top : top + height], within)
-        np.add.at(memory.reshape(-1), places.reshape(-1), rows[top : top + height].reshape(-1))
+        merge.at(memory.reshape(-1), places.reshape(-1), rows[top : top + height].reshape(-1))

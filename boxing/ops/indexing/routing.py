@@ -22,7 +22,7 @@ from boxing.ir.written import bytes_needed
 from boxing.layouts import Box, Layout, Pieces, box_shape
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.indexing.addressing import Addressing
-from boxing.ops.indexing.kernels import add_at, read_rows, window
+from boxing.ops.indexing.kernels import merge_at, read_rows, window
 from boxing.ops.indexing.subscripts import in_bounds
 from boxing.ops.local import LocalExchange
 from boxing.ops.shape.slicing import Runs
@@ -110,14 +110,13 @@ def routed_take(at: Addressing, layouts: Strategy, table: Tensor, indices: Seque
 
 
 def routed_update(
-    at: Addressing, runs: Runs, adds: bool, layout: Layout, operands: Sequence[tuple[Tensor, Layout]]
+    at: Addressing, runs: Runs, merge: np.ufunc | None, layout: Layout, operands: Sequence[tuple[Tensor, Layout]]
 ) -> Tensor:
-    """The operands are the target, the updates and the indices."""
+    """The operands are the target, the updates and the indices. With no `merge`, the updates overwrite."""
     (target, _), (updates, selection) = operands[:2]
-    fields = _fields(at, layout, updates.value.spec, selection, ordered=not adds)
-    return _RoutedUpdate.record(
-        operands, target.value.spec, layout, "at.add" if adds else "at.set", *fields, runs, adds
-    )
+    fields = _fields(at, layout, updates.value.spec, selection, ordered=merge is None)
+    name = f"at.{merge.__name__}" if merge else "at.set"
+    return _RoutedUpdate.record(operands, target.value.spec, layout, name, *fields, runs, merge)
 
 
 def _fields(at: Addressing, table: Layout, spec: Spec, selection: Layout, ordered: bool) -> tuple[Any, ...]:
@@ -246,7 +245,7 @@ class _RoutedTake(_Routed):
 @dataclass(frozen=True)
 class _RoutedUpdate(_Routed):
     runs: Runs = field(repr=False)
-    adds: bool = field(repr=False)
+    merge: np.ufunc | None = field(repr=False)
 
     def overwritable(self, count: int) -> Sequence[int]:
         return (0,)
@@ -256,7 +255,7 @@ class _RoutedUpdate(_Routed):
         at, (shape, rows) = self.at, self._by_pick(updates)
         table = np.moveaxis(window(out, self.runs, at, shard), at.dims, range(len(at.dims)))
         counter = position_dtype(math.prod(at.index_shape))
-        latest = np.full(0 if self.adds else table.shape[: len(at.dims)], -1, counter)
+        latest = np.full(0 if self.merge else table.shape[: len(at.dims)], -1, counter)
         corner = [start for start, _ in shard.args[1][at.position :]]
         for step in self._batches(shard.results[0], shape, indices):
             if isinstance(step, Swap):
@@ -264,8 +263,8 @@ class _RoutedUpdate(_Routed):
                 continue
             own = np.ascontiguousarray(rows[step.places])
             yield step.to_owners(own, arrived := step.room(own))
-            if self.adds:
-                add_at(out, table, step.asked, arrived)
+            if self.merge:
+                merge_at(self.merge, out, table, step.asked, arrived)
                 continue
             # Where an index repeats, the last value stays, whichever rank and batch it comes in.
             places = [index + start for index, start in zip(np.unravel_index(step.places, shape), corner)]

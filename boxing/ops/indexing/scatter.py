@@ -20,7 +20,7 @@ from boxing.layouts.volumes import lacking
 from boxing.ops.creation import arange, full, zeros_like
 from boxing.ops.indexing.addressing import Addressing
 from boxing.ops.indexing.gather import Indexed, Take
-from boxing.ops.indexing.kernels import add_at, picks_first, window
+from boxing.ops.indexing.kernels import merge_at, picks_first, window
 from boxing.ops.indexing.routing import Roles, routed_update
 from boxing.ops.shape.reshaping import reshape
 from boxing.ops.shape.slicing import Runs, sliced, whole_runs
@@ -28,18 +28,48 @@ from boxing.recording import Tensor, apply
 
 
 @dataclass(frozen=True)
-class Update(Indexed):
-    """The target, with the updates written or added where `runs`, and then the indices, point."""
+class IndexedWrite(Indexed):
+    """The target, changed by the updates where `runs`, and then the indices, point."""
 
     roles = Roles(tables=(0, -1), selection=1)
     runs: Runs
     at: Addressing
-    adds: bool
 
     indexes_first: ClassVar[bool] = True
 
     def infer(self, target: Spec, updates: Spec, *indices: Spec) -> Spec:
         return target
+
+    def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
+        dims = range(target.ndim)
+        windows = [run.label(dim, target.shape[dim]) for dim, run in enumerate(self.runs)]
+        return Rule([dims, self.at.selected(windows, self.at.factors), *self.at.index_labels(indices)], [dims])
+
+    def _candidates(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> list[Strategy]:
+        return list(strategies_from_rule(self.rule(*args), args, args[:1], given, wish))
+
+    def local_strategies(
+        self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
+    ) -> tuple[Strategy, ...]:
+        """Those in which every rank already has its part of the target."""
+        found, lies = self._candidates(args, given, wish), given[0]
+        if lies is not None:
+            found = [each for each in found if not lacking(lies, each.args[0], args[0].shape)]
+            if wish is None:
+                found = [*super().local_strategies(args, (lies, *[None] * (len(args) - 1)), None), *found]
+        return tuple(dict.fromkeys(found))
+
+    def overwritable(self, count: int) -> Sequence[int]:
+        return (0,)
+
+
+@dataclass(frozen=True)
+class Update(IndexedWrite):
+    """The updates are written or added."""
+
+    adds: bool
 
     def slice_written(self) -> Runs | None:
         return None if self.adds or self.at.dims else self.runs
@@ -51,34 +81,21 @@ class Update(Indexed):
         return [Move.broadcasting(0, target.shape, target.shape), Move.writing(1, places, self.adds)]
 
     def rule(self, target: Spec, updates: Spec, *indices: Spec) -> Rule:
-        dims = range(target.ndim)
-        windows = [run.label(dim, target.shape[dim]) for dim, run in enumerate(self.runs)]
-        return Rule(
-            [dims, self.at.selected(windows, self.at.factors), *self.at.index_labels(indices)],
-            [dims],
-            linear=[Linear((0, 1), SUMS if self.adds else ANY_PENDING)],
-        )
+        rule = super().rule(target, updates, *indices)
+        rule.linear = (Linear((0, 1), SUMS if self.adds else ANY_PENDING),)
+        return rule
 
-    def local_strategies(
+    def _candidates(
         self, args: tuple[Spec, ...], given: tuple[Layout | None, ...], wish: Layout | None
-    ) -> tuple[Strategy, ...]:
-        """Those in which every rank already has its part of the target."""
-        target, lies = args[0], given[0]
-        rule = self.rule(*args)
-        found = list(strategies_from_rule(rule, args, [target], given, wish))
-        if self.adds and not is_half(target.dtype):
+    ) -> list[Strategy]:
+        found = super()._candidates(args, given, wish)
+        if self.adds and not is_half(args[0].dtype):
             # Each rank may add its own share of the indices, to its addend of the target.
+            rule = self.rule(*args)
             rule.reduced = {factor: "sum" for factor in self.at.factors if isinstance(factor, str)}
-            summed = strategies_from_rule(rule, args, [target], given, wish)
+            summed = strategies_from_rule(rule, args, args[:1], given, wish)
             found += [Strategy((each.results[0], *each.args[1:]), each.results) for each in summed]
-        if lies is not None:
-            found = [each for each in found if not lacking(lies, each.args[0], target.shape)]
-            if wish is None:
-                found = [*super().local_strategies(args, (lies, *[None] * (len(args) - 1)), None), *found]
-        return tuple(dict.fromkeys(found))
-
-    def overwritable(self, count: int) -> Sequence[int]:
-        return (0,)
+        return found
 
     def kernel(self, shard: Shard, target: Array, updates: Array, *indices: Array, out: Array) -> None:
         # NumPy skips an assignment of memory to itself, so an update in place costs only its own size.
@@ -87,7 +104,7 @@ class Update(Indexed):
         if self.at.dims:
             table, picks, rows = picks_first(self.at, box, view, updates, indices)
             if self.adds:
-                add_at(out, table, picks, rows)
+                merge_at(np.add, out, table, picks, rows)
             else:
                 table[picks] = rows
         elif self.adds:
@@ -96,7 +113,8 @@ class Update(Indexed):
             view[...] = updates
 
     def decompose(self, layouts: Strategy, *operands: Tensor) -> Tensor:
-        return routed_update(self.at, self.runs, self.adds, layouts.results[0], list(zip(operands, layouts.args)))
+        merge = np.add if self.adds else None
+        return routed_update(self.at, self.runs, merge, layouts.results[0], list(zip(operands, layouts.args)))
 
     def gradient(
         self, grad: Tensor, result: Tensor, target: Tensor, updates: Tensor, *indices: Tensor

@@ -8,15 +8,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxing.errors import DTypeError, GraphError, ShapeError
-from boxing.ir import Literal
+from boxing.ir import Literal, Shape
 from boxing.ir.spec import is_inexact
 from boxing.ops.arguments import stored_as
 from boxing.ops.indexing.addressing import Addressing, address
 from boxing.ops.indexing.dynamic import write_block
+from boxing.ops.indexing.extremes import ExtremeAt
+from boxing.ops.indexing.getitem import along_axis
 from boxing.ops.indexing.scatter import Put, Update
 from boxing.ops.indexing.subscripts import Subscript, parse_subscript
 from boxing.ops.shape.reshaping import reshape
-from boxing.ops.shape.slicing import sliced
+from boxing.ops.shape.slicing import sliced, whole_runs
 from boxing.ops.shape.views import broadcast_to
 from boxing.recording import Tensor, apply, implements
 
@@ -54,17 +56,12 @@ class _Places:
 
     def _updated(self, values: Any, adds: bool) -> Tensor:
         target, subscript = self._target, self._subscript
-        updates, shape = stored_as(target.tape, values, target.dtype), subscript.shape
-        extra = max(updates.ndim - len(shape), 0)
-        if any(length not in (1, wanted) for length, wanted in zip(updates.shape[::-1], shape[::-1] + (1,) * extra)):
-            raise ShapeError(
-                f"the values are {updates.shape}, but the index selects {shape}. Give values that broadcast to that."
-            )
+        updates = _updates(target, values, subscript.shape)
         lists = [index for index in subscript.indices.values() if not isinstance(index, Tensor)]
         varies = updates.size > 1
         if not (adds or varies) and len(lists) == len(subscript.indices) and _is_dense(subscript):
             return _filled(target, subscript, reshape(updates, ()))
-        updates = subscript.to_plain(broadcast_to(reshape(updates, updates.shape[extra:]), shape))
+        updates = subscript.to_plain(broadcast_to(updates, subscript.shape))
         if moving := subscript.moving:
             block = [1 if dim in moving else run.length for dim, run in enumerate(subscript.runs)]
             return write_block(target, subscript.runs, moving, reshape(updates, tuple(block)), adds)
@@ -78,6 +75,37 @@ class _Places:
             put = Put(subscript.runs, at, adds, Literal(lists[0][order]))
             return apply(put, target, updates, *(index[order] for index in lists))
         return apply(Update(subscript.runs, at, adds), target, updates, *indices)
+
+
+@implements("extreme_at")
+def _extreme_at(target: Tensor, better: np.ufunc, index: Any, values: Any) -> Tensor:
+    subscript = parse_subscript(index, target.shape)
+    if subscript.moving or not subscript.indices:
+        return _Places(target, subscript).set(better(target[index], values))
+    # NumPy compares in the common type, and converts afterwards.
+    values = values if isinstance(values, Tensor | int | float) else np.asarray(values)
+    wide = target.astype(np.result_type(target, values))
+    updates = subscript.to_plain(broadcast_to(_updates(wide, values, subscript.shape), subscript.shape))
+    at, indices = address(target, subscript.indices, subscript.index_shape)
+    return apply(ExtremeAt(subscript.runs, at, better), wide, updates, *indices).astype(target.dtype)
+
+
+@implements("put_along_axis")
+def _put_along_axis(target: Tensor, indices: Any, values: Any, axis: int) -> Tensor:
+    at, arrays = along_axis(target, indices, axis, "put_along_axis")
+    updates = broadcast_to(_updates(target, values, at.index_shape), at.index_shape)
+    return apply(Update(whole_runs(target.shape), at, False), target, updates, *arrays)
+
+
+def _updates(target: Tensor, values: Any, shape: Shape) -> Tensor:
+    """The values in the target's dtype, and in a shape that broadcasts to `shape`."""
+    updates = stored_as(target.tape, values, target.dtype)
+    extra = max(updates.ndim - len(shape), 0)
+    if any(length not in (1, wanted) for length, wanted in zip(updates.shape[::-1], shape[::-1] + (1,) * extra)):
+        raise ShapeError(
+            f"the values are {updates.shape}, but the index selects {shape}. Give values that broadcast to that."
+        )
+    return reshape(updates, updates.shape[extra:])
 
 
 def _is_dense(subscript: Subscript) -> bool:
