@@ -121,6 +121,20 @@ def test_each_row_travels_once(function, index_bytes):
     assert plan.peak_bytes <= 4.5 * TABLE_BYTES / 64
 
 
+@pytest.mark.parametrize("update", [written, added, greatest])
+def test_a_fresh_target_is_split_as_the_picks_are(update):
+    def scattered(i, v):
+        return update(np.zeros_like(v), i, v)
+
+    plan = plan_of(scattered, INDEX, TABLE)
+    assert plan.bytes_received <= 1.15 * TABLE_BYTES
+    assert plan.peak_bytes <= 4.5 * TABLE_BYTES / 64
+    i, v = np.arange(90_000) * 7 % 80_000, normal((90_000, 4))
+    plan = plan_of(scattered, *((a.shape, a.dtype, LINE.layout(bx.S(0, [50_000, 0, 40_000]))) for a in (i, v)))
+    assert "all_gather" not in [each.kind for each in plan.collectives]
+    np.testing.assert_allclose(plan.simulate(a0=i, a1=v)["0"].numpy(), scattered(i, v))
+
+
 def test_put_along_axis_builds_no_index_of_the_other_dims():
     def marked(t, i):
         t = t.copy()

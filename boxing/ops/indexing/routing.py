@@ -19,7 +19,7 @@ from boxing.ir.op import result_specs
 from boxing.ir.spec import position_dtype
 from boxing.ir.strategies import strategies_from_rule
 from boxing.ir.written import bytes_needed
-from boxing.layouts import Box, Layout, Pieces, box_shape
+from boxing.layouts import Box, DimSplit, Layout, Pieces, box_shape
 from boxing.layouts.volumes import largest_shard
 from boxing.ops.indexing.addressing import Addressing
 from boxing.ops.indexing.kernels import merge_at, read_rows, window
@@ -69,12 +69,13 @@ def with_routed(
 ) -> tuple[Strategy, ...]:
     """The strategies `found`, after the routed ones that move fewer bytes than any of them."""
     lies = next((layout for place in roles.tables if (layout := (*given, wish)[place])), None)
+    if lies is None and 0 in roles.tables and roles.writes:
+        return tuple(dict.fromkeys([*found, *_splitting_the_target(op, at, roles, args, given)]))
     if lies is None or not (owners := _owner_axes(at, lies)):
         return tuple(found)
     results, size = result_specs(op, args), lies.mesh.count(owners)
-    selection, picks = (*args, *results)[roles.selection], math.prod(at.index_shape)
-    sent = selection.size * selection.dtype.itemsize + picks * _address_dtype(at).itemsize
-    cost = sent * (size - 1) / size + LEAST_SAVING * size
+    selection = (*args, *results)[roles.selection]
+    cost = _cost(at, selection, size)
     if not selection.size or 0 in at.lengths or any(bytes_needed(op, args, given, each) <= cost for each in found):
         return tuple(found)
 
@@ -97,6 +98,29 @@ def with_routed(
                 operands[place] = Layout(lies.mesh, [*operands[place].splits, *splits])
             routed.append(Strategy(tuple(operands[:-1]), (operands[-1],)))
     return tuple(dict.fromkeys([*routed, *found]))
+
+
+def _splitting_the_target(
+    op: Op, at: Addressing, roles: Roles, args: tuple[Spec, ...], given: tuple[Layout | None, ...]
+) -> tuple[Strategy, ...]:
+    """Routed writes to a target that may be made in any layout, such as zeros. It is split as the picks are."""
+    target, updates = args[:2]
+    picks = [(given[1], at.position), *((layout, 0) for layout in given[2:])]
+    for layout, dim in picks if at.looked_up else ():
+        if layout and (split := layout.split_of(dim)):
+            # Otherwise the updates are gathered, or the target is reduced.
+            size = layout.mesh.count(split.axes)
+            if min(target.size, updates.size) * target.dtype.itemsize * (size - 1) <= _cost(at, updates, size):
+                break
+            lies = Layout(layout.mesh, [DimSplit(at.looked_up[0], split.axes, None)]).fit(target.shape)
+            return with_routed((), op, at, roles, args, (lies, *given[1:]), None)
+    return ()
+
+
+def _cost(at: Addressing, selection: Spec, size: int) -> float:
+    """In bytes, of routing among `size` ranks."""
+    sent = selection.size * selection.dtype.itemsize + math.prod(at.index_shape) * _address_dtype(at).itemsize
+    return sent * (size - 1) / size + LEAST_SAVING * size
 
 
 def _address_dtype(at: Addressing) -> DType:
