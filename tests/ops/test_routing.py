@@ -126,7 +126,7 @@ def test_a_fresh_target_is_split_as_the_picks_are(update):
     def scattered(i, v):
         return update(np.zeros_like(v), i, v)
 
-    plan = plan_of(scattered, INDEX, TABLE)
+    plan = bx.jit(scattered).plan(bx.abstract(*INDEX), bx.abstract(*TABLE))
     assert plan.bytes_received <= 1.15 * TABLE_BYTES
     assert plan.peak_bytes <= 4.5 * TABLE_BYTES / 64
     i, v = np.arange(90_000) * 7 % 80_000, normal((90_000, 4))

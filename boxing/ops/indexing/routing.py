@@ -70,7 +70,7 @@ def with_routed(
     """The strategies `found`, after the routed ones that move fewer bytes than any of them."""
     lies = next((layout for place in roles.tables if (layout := (*given, wish)[place])), None)
     if lies is None and 0 in roles.tables and roles.writes:
-        return tuple(dict.fromkeys([*found, *_splitting_the_target(op, at, roles, args, given)]))
+        return _splitting_the_target(op, at, roles, args, given) or tuple(found)
     if lies is None or not (owners := _owner_axes(at, lies)):
         return tuple(found)
     results, size = result_specs(op, args), lies.mesh.count(owners)
