@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from boxing.ir import Array, Op, Shard, Spec
+from boxing.ir import Array, Op, Shape, Shard, Spec
 from boxing.layouts import Box, Layout, intersect, part_of
 from boxing.ops.shape.slicing import Runs
 from boxing.schedule.recipe import Recipe
@@ -27,8 +27,8 @@ class Fused(Op):
     recipe: Recipe
     layout: Layout
     """How the recipe's shape is split."""
-    parts: tuple[int, ...]
-    """How many arguments make up each operand: more than one where it is read as a `Stitch` would join them."""
+    origins: tuple[tuple[Shape, ...], ...]
+    """For each operand, where each of the arguments that make it up starts. Halos and concatenations have several."""
     specs: tuple[Spec, ...]
     in_place: tuple[tuple[int, int], ...] = ()
     """(operand, result) pairs that may be the same memory."""
@@ -50,7 +50,7 @@ class Fused(Op):
         return own + sum(max(specs[arg].size for arg in step.args) for step in steps[1:])
 
     def _results_by_argument(self) -> dict[int, int]:
-        positions = list(accumulate(self.parts, initial=0))
+        positions = list(accumulate(map(len, self.origins), initial=0))
         return {positions[operand]: result for operand, result in self.in_place}
 
     def overwritable(self, count: int) -> Sequence[int]:
@@ -70,7 +70,7 @@ class FusedUpdate(Op):
     """`t.at[slices].set(fused(...))` as one op, in place even where `fused` reads shifted slices of `t`.
 
     Its arguments are the target, and those of `fused` that are not slices of it. Its results are the new target,
-    the reductions of `fused`, and scratch.
+    the other results of `fused`, and scratch.
     """
 
     fused: Fused
@@ -82,11 +82,17 @@ class FusedUpdate(Op):
     band: int
     """How many rows wait in scratch at a time, at least as many as a slice is shifted by. With 0, none need to."""
     band_bytes: int
+    keeps: bool = False
+    """Whether the result that is set is also a result here. Then its rows wait there, and not in scratch."""
+
+    @property
+    def passed_on(self) -> list[int]:
+        """Which results of `fused` are results here."""
+        return [index for index in range(len(self.fused.recipe.results)) if self.keeps or index != self.written]
 
     def infer(self, target: Spec, *others: Spec) -> Sequence[Spec]:
-        recipe = self.fused.recipe
-        reductions = [self.fused.specs[index] for index in range(len(recipe.results)) if index != self.written]
-        return target, *reductions, Spec((recipe.scratch.size + 2 * self.band_bytes,), BYTE)
+        scratch = Spec((self.fused.recipe.scratch.size + 2 * self.band_bytes,), BYTE)
+        return target, *[self.fused.specs[index] for index in self.passed_on], scratch
 
     def describe(self) -> str:
         place, *slices = (

@@ -4,30 +4,63 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from boxing.ir import Op, Shape, Spec
+import numpy as np
 
-ELEMENT, ROW, TOTAL = "element", "row", "total"
+from boxing.ir import Array, Op, Shape, Shard, Spec
+from boxing.ops.linalg.gemm import bind_contraction
+from boxing.ops.reductions.reduce import Axes, Reduce
+
+ELEMENT, ROW, COLUMN, TOTAL = "element", "row", "column", "total"
+LONG_ROW = 64
+"""From this length, what is done once for each row costs little beside its elements."""
 _CACHE_LINE = 64
 
 
+@dataclass(frozen=True)
+class SumOfProducts(Op):
+    """`(a * b).sum(axes, keepdims=True)`: a dot product, or a matrix times a vector."""
+
+    axes: Axes
+
+    @property
+    def name(self) -> str:
+        return "matmul"
+
+    def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
+        labels = "".join(map(chr, range(outs[0].ndim)))
+        return bind_contraction([labels[-array.ndim :] for array in (*args, *outs)], args[0], args[1], outs[0])
+
+
 class Instruction(NamedTuple):
-    """An elementwise op, or a `Reduce` that keeps its dims."""
+    """An elementwise op, a `SumOfProducts`, or a `Reduce` that keeps its dims."""
 
     op: Op
     args: tuple[int, ...]
     """Values are numbered from 0: first the operands, and then the steps."""
     spec: Spec
     level: str
-    """Whether it has a value for each ELEMENT, one for each ROW, or one TOTAL, which no step reads."""
+    """Whether it has a value for each ELEMENT, ROW or COLUMN, or one TOTAL. No step reads the last two.
+
+    A COLUMN step reduces any dims but the last.
+    """
+
+    @property
+    def reduction(self) -> Reduce:
+        """How the partial results of a step that reduces are combined."""
+        if isinstance(self.op, SumOfProducts):
+            return Reduce(np.add, self.op.axes, True, self.spec.dtype)
+        assert isinstance(self.op, Reduce)
+        return self.op
 
 
 class Scratch(NamedTuple):
     offsets: dict[int, int]
-    """Where each step that is not a result lies, in bytes."""
+    """Where each step that is not a result lies, in bytes, and one block's share of each COLUMN."""
     size: int
 
 
@@ -74,13 +107,13 @@ class Recipe:
         occupants: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
         size = 0
         for number, step in self.numbered.items():
-            if number in self.results:
+            if number in self.results and step.level != COLUMN:
                 continue
             width = step.spec.dtype.itemsize
             slots = occupants[step.level, width]
             offset = next((at for at, value in slots.items() if self.may_overwrite(number, value)), size)
             if offset == size:
-                count = self.block if step.level == ELEMENT else self.block // self.row_length
+                count = self.block if step.level in (ELEMENT, COLUMN) else self.block // self.row_length
                 size += -(-count * width // _CACHE_LINE) * _CACHE_LINE
             offsets[number], slots[offset] = offset, number
         return Scratch(offsets, size)

@@ -14,6 +14,7 @@ from boxing.ir.program import Links, link
 from boxing.layouts import DimSplit, Layout, Pieces
 from boxing.layouts.volumes import already_held, largest_shard
 from boxing.ops.shape.slicing import Run, Slice
+from boxing.passes.fusion.joins import read_in_parts, reads_elementwise
 from boxing.passes.indexing.regions import as_sliced, sliced_from
 from boxing.schedule.collective import Collective, Hop, Wait
 from boxing.schedule.fused import Stitch
@@ -27,6 +28,7 @@ def exchange_only_halos(program: Program) -> Program:
     if not any(_is_exchange(node) for node in program):
         return program
     links = link(program)
+    joins = read_in_parts(program, links, reads_elementwise)
     endings: dict[tuple[Value, ...], list[Node]] = {}
     parts: dict[Value, tuple[Value, ...]] = {}
     """For a shared halo, which only slices read: the tensor as it lay, and the halos."""
@@ -42,7 +44,7 @@ def exchange_only_halos(program: Program) -> Program:
                 readers = [reader for reader in links.consumers[result] if not isinstance(reader.op, Wait)]
                 is_shared = len(readers) <= MAX_SLICES and all(isinstance(reader.op, Slice) for reader in readers)
                 operands = [reader.results[0] for reader in readers] if is_shared else [result]
-                suits = all(_only_kernels_read(operand, links) for operand in operands)
+                suits = all(_only_kernels_read(operand, links, joins) for operand in operands)
                 halos = [result.at(at) for at in _halo_layouts(hop)] if suits and shifts_a_little(hop) else []
                 members += [(arg, each, cause) for each in halos or [result]]
                 if halos and is_shared:
@@ -57,9 +59,9 @@ def exchange_only_halos(program: Program) -> Program:
     return tuple(nodes)
 
 
-def _only_kernels_read(value: Value, links: Links) -> bool:
+def _only_kernels_read(value: Value, links: Links, joins: set[Value]) -> bool:
     readers = [reader for reader in links.consumers[value] if not isinstance(reader.op, Wait)]
-    return all(reader.op.elementwise and reader.results[0].shape == value.shape for reader in readers)
+    return all(reads_elementwise(reader, value) or not joins.isdisjoint(reader.results) for reader in readers)
 
 
 def _stitched_slice(node: Node, op: Slice, parts: tuple[Value, ...], producers: dict[Value, Node]) -> list[Node]:

@@ -1,129 +1,198 @@
 """Which nodes of a scheduled program can run as one kernel.
 
-One sweep finds them. A group stays open until something outside it reads one of its values, and
-runs where its last member stood. So no cycle can arise, and every collective starts where it did.
+One sweep finds them. A group stays open until something outside it needs one of its values, and runs where its last
+member stood, so no cycle can arise. Views, small collectives and tiny ops don't close a group: they wait for it.
 """
 
 from __future__ import annotations
 
-import math
 from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Shape, Value
 from boxing.ir.structure import Constant, Input
-from boxing.layouts import Layout
-from boxing.schedule.fused import Stitch
-from boxing.schedule.recipe import ELEMENT, ROW, TOTAL
+from boxing.layouts.volumes import largest_shard
+from boxing.ops.shape.reshaping import Reshape
+from boxing.passes.fusion.members import Member, Space, as_member, once_a_row
+from boxing.schedule.collective import Collective, Wait
+from boxing.schedule.recipe import COLUMN, ELEMENT, TOTAL, SumOfProducts
 
 MAX_STEPS = 48
-MAX_ROW = 1 << 17
-"""A longer row would not stay in the cache between its sweeps."""
+SMALL_COLLECTIVE, TINY_OP = 16, 256
+"""How many times smaller than a group they must be to wait for it. A tiny op that waits is not fused itself."""
 
 
 @dataclass(eq=False)
 class Group:
-    shape: Shape
-    layout: Layout
-    row_dims: int = 0
-    levels: dict[Node, str] = field(default_factory=dict)
-    """The members, each after those that it reads."""
+    space: Space
+    members: dict[Node, Member] = field(default_factory=dict)
+    """Each comes after those that it reads."""
     allocated: int = 0
     """Bytes that nodes of no group had made when the last member joined."""
 
     @property
-    def row_shape(self) -> Shape:
-        return self.shape[: len(self.shape) - self.row_dims] + (1,) * self.row_dims
+    def shard(self) -> int:
+        return largest_shard(self.space.layout, self.space.shape)
 
 
-def find_groups(program: Program, with_reductions: bool) -> list[Group]:
-    sweep = _Sweep(program, with_reductions)
-    for node in program:
-        sweep.visit(node)
-    return list(sweep.groups)
-
-
-class _Sweep:
-    def __init__(self, program: Program, with_reductions: bool) -> None:
-        self.with_reductions = with_reductions
+class Grouping:
+    def __init__(self, program: Program, joins: Container[Value], with_reductions: bool) -> None:
+        """`joins` will probably be read in parts."""
         self.groups: dict[Group, None] = {}
-        self.open: dict[Value, Group] = {}
-        self.sealed: set[Value] = set()
-        """Reductions that other members can't read: those of everything, and those that drop their dims."""
-        self.allocated = 0
-        self.root: dict[Value, Value] = {}
-        self.resident = {node.results[0] for node in program if isinstance(node.op, Input | Constant)}
+        self.waiting: dict[Node, set[Value]] = {}
+        """Nodes that must follow the groups that make these values."""
+        self.squeezed: dict[Value, Value] = {}
+        """For a view that only adds or drops dims of length 1, the value that it shows."""
+        self._joins, self._with_reductions = joins, with_reductions
+        self._open: dict[Value, Group] = {}
+        self._made: dict[Value, Member] = {}
+        self._late: dict[Value, set[Value]] = {}
+        self._transfer: set[Value] = set()
+        """What the last collective waits for. Collectives keep their order, and wait only while kernels grow."""
+        self._sharers: dict[Value, Value] = {}
+        """For a tensor as large as a group's space, the result of a member that reads it and feeds a reduction."""
+        self._allocated = 0
+        self._root: dict[Value, Value] = {}
+        self._permuted: set[Value] = set()
+        self._resident = {node.results[0] for node in program if isinstance(node.op, Input | Constant)}
+        for node in filter(self._is_free, program):
+            arg, (result,) = max(node.args, key=lambda each: each.spec.size), node.results
+            self._root[result] = self._root.get(arg, arg)
+            if node.op.only_permutes or arg in self._permuted:
+                self._permuted.add(result)
+            if isinstance(node.op, Reshape) and _long(arg.shape) == _long(result.shape):
+                self.squeezed[result] = self.squeezed.get(arg, arg)
+        self._unread = Counter(self._root.get(arg, arg) for node in program for arg in node.args)
         for node in program:
-            if is_view(node) or isinstance(node.op, Stitch):
-                self.root[node.results[0]] = self.root.get(node.args[0], node.args[0])
-        self.unread = Counter(self.root.get(arg, arg) for node in program for arg in node.args)
+            self._visit(node)
 
-    def visit(self, node: Node) -> None:
-        feeders = list(dict.fromkeys([self.open[arg] for arg in node.args if arg in self.open]))
-        group = self._alone(node, feeders)
-        for feeder in feeders:
-            if group and self._may_join(feeder, group, node):
-                group.row_dims = group.row_dims or feeder.row_dims
-                group.levels = feeder.levels | group.levels
-                del self.groups[feeder]
-            else:
-                self._close(feeder)
-        if group:
-            group.allocated = self.allocated
-            self.groups[group] = None
-            for member in group.levels:
-                self.open[member.results[0]] = group
-        elif node.args and node.results and node.results[0] not in self.root:
-            self.allocated += sum(result.shard_bytes for result in node.results)
+    def _is_free(self, node: Node) -> bool:
+        return bool(node.results) and (node.results[0] in self._joins or is_view(node))
+
+    def _visit(self, node: Node) -> None:
+        is_free = self._is_free(node)
+        group = self._row_step(node)
+        if group or not self._waits(node, is_free):
+            if group := group or self._alone(node):
+                self._grow(group, node)
+            elif node.args and not is_free:
+                self._close(self._needs(node.args) | self._transfer)
+                self._allocated += sum(result.shard_bytes for result in node.results)
         for arg in node.args:
-            self.unread[self.root.get(arg, arg)] -= 1
+            self._unread[self._root.get(arg, arg)] -= 1
 
-    def _close(self, group: Group) -> None:
-        for member in group.levels:
-            del self.open[member.results[0]]
+    def _needs(self, args: Iterable[Value]) -> set[Value]:
+        """The values of open groups that must be there before these are."""
+        return {value for arg in args for value in self._late.get(arg, (arg,)) if value in self._open}
 
-    def _alone(self, node: Node, feeders: list[Group]) -> Group | None:
-        """A group of just this node, or None if it can't be fused."""
-        op = node.op
-        if op.elementwise and len(node.results) == 1 and node.args:
-            (result,) = node.results
-            for feeder in feeders:
-                if feeder.row_dims and result.shape == feeder.row_shape:
-                    group = Group(feeder.shape, feeder.layout, feeder.row_dims, {node: ROW})
-                    if result.layout.splits == feeder.layout.splits and self._may_join(feeder, group, node):
-                        feeders.sort(key=lambda each: each is not feeder)
-                        return group
-            if result.spec.size > 1:
-                return Group(result.shape, result.layout.without_partial(), 0, {node: ELEMENT})
-        elif self.with_reductions and (axes := op.blockwise_axes()) and node.args[0].spec.size > 1:
-            (arg,), (result,) = node.args, node.results
-            edge = arg.spec.ndim - len(axes)
-            if axes != tuple(range(edge, arg.spec.ndim)):
-                return None
-            if not edge or result.spec.ndim < arg.spec.ndim:
-                self.sealed.add(result)
-            if not edge:
-                return Group(arg.shape, arg.layout.without_partial(), 0, {node: TOTAL})
-            if 1 < math.prod(arg.shape[edge:]) <= MAX_ROW and all(split.dim < edge for split in arg.layout.splits):
-                return Group(arg.shape, arg.layout.without_partial(), len(axes), {node: ROW})
+    def _needs_finished(self, node: Node) -> set[Value]:
+        """Those that the node reads through something that waits, and so can't take from within their kernel."""
+        return self._needs([arg for arg in node.args if self.squeezed.get(arg, arg) not in self._open])
+
+    def _close(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if group := self._open.get(value):
+                for member in group.members:
+                    del self._open[member.results[0]]
+
+    def _waits(self, node: Node, is_free: bool) -> bool:
+        is_transfer = isinstance(node.op, Collective | Wait)
+        needs = self._needs([*node.args, *self._transfer] if is_transfer else node.args)
+        if not needs or not (is_free or is_transfer or node.op.elementwise):
+            return False
+        if not is_free:
+            size = max(largest_shard(value.layout, value.shape) for value in node.results or node.args)
+            if size * (SMALL_COLLECTIVE if is_transfer else TINY_OP) > max(self._open[each].shard for each in needs):
+                return False
+        self.waiting[node] = needs
+        self._late |= dict.fromkeys(node.args if isinstance(node.op, Wait) else node.results, needs)
+        if is_transfer:
+            self._transfer = needs
+        return True
+
+    def _feeders(self, node: Node) -> list[Group]:
+        shown = [self.squeezed.get(arg, arg) for arg in node.args]
+        return list(dict.fromkeys([self._open[value] for value in shown if value in self._open]))
+
+    def _row_step(self, node: Node) -> Group | None:
+        """A group of just this node, if it can join a feeder's as a step for each row."""
+        closing = [self._open[value] for value in self._needs_finished(node)]
+        for feeder in self._feeders(node):
+            if feeder not in closing and (member := once_a_row(node, feeder.space)):
+                group = Group(feeder.space, {node: member})
+                if self._may_join(feeder, group, node):
+                    return group
         return None
 
-    def _may_join(self, feeder: Group, group: Group, node: Node) -> bool:
+    def _alone(self, node: Node) -> Group | None:
+        found = as_member(node, self._with_reductions)
+        if found is None:
+            return None
+        space, member = found
+        # NumPy follows a transposed tensor's memory, and our loops would not.
+        is_permuted = any(arg in self._permuted and len(_long(arg.shape)) > 1 for arg in node.args)
+        if is_permuted and (member.level == COLUMN or isinstance(member.op, SumOfProducts)):
+            return None
+        return Group(space, {node: member})
+
+    def _grow(self, group: Group, node: Node) -> None:
+        member = group.members[node]
+        self._close(self._needs_finished(node))
+        for feeder in self._feeders(node):
+            if not self._merge(feeder, group, node):
+                self._close([next(iter(feeder.members)).results[0]])
+        # A reduction also joins a group that reads the same tensor, so that memory is read once.
+        if member.level != ELEMENT:
+            sharers = [self._sharers.get(arg) for each in group.members for arg in each.args]
+            for other in dict.fromkeys([self._open[value] for value in sharers if value in self._open]):
+                if other in self.groups:
+                    self._merge(other, group, node)
+        group.allocated = self._allocated
+        self.groups[group] = None
+        self._made[node.results[0]] = member
+        for each in group.members:
+            self._open[each.results[0]] = group
+            if member.level != ELEMENT:
+                self._sharers |= {arg: each.results[0] for arg in each.args if arg.shape == group.space.shape}
+
+    def _merge(self, other: Group, group: Group, node: Node) -> bool:
+        if not self._may_join(other, group, node):
+            return False
+        group.space = group.space if group.space.row_dims else other.space
+        group.members = other.members | group.members
+        del self.groups[other]
+        return True
+
+    def _may_join(self, other: Group, group: Group, node: Node) -> bool:
+        ours, theirs = group.space, other.space
+        if ours[:2] != theirs[:2] or (ours.row_dims and theirs.row_dims and ours != theirs):
+            return False
+        edge, members = min(ours.edge, theirs.edge), [*other.members.values(), *group.members.values()]
+        shown = [(self.squeezed.get(arg, arg), shape) for arg, shape in zip(node.args, group.members[node].args)]
         return (
-            (feeder.shape, feeder.layout) == (group.shape, group.layout)
-            and (feeder.row_dims == group.row_dims or not (feeder.row_dims and group.row_dims))
-            and len(feeder.levels) + len(group.levels) <= MAX_STEPS
-            and not any(arg in self.sealed and self.open.get(arg) is feeder for arg in node.args)
-            and not self._costs_memory(feeder)
+            len(members) <= MAX_STEPS
+            and all(member.result[edge:] == ours.shape[edge:] for member in members if member.level == COLUMN)
+            and all(self._is_readable(value, shape) for value, shape in shown if self._open.get(value) is other)
+            and not self._costs_memory(other)
         )
+
+    def _is_readable(self, value: Value, shape: Shape) -> bool:
+        """Totals and columns are finished only when the kernel ends."""
+        maker = self._made[value]
+        return maker.level not in (TOTAL, COLUMN) and maker.result == shape
 
     def _costs_memory(self, group: Group) -> bool:
         """Whether delaying the group past other allocations would keep more bytes alive than running it now."""
-        since = self.allocated - group.allocated
+        since = self._allocated - group.allocated
         if not since:
             return False
-        made = {member.results[0] for member in group.levels}
-        read = {self.root.get(arg, arg) for member in group.levels for arg in member.args} - made
-        held = sum(value.shard_bytes for value in read if not self.unread[value] and value not in self.resident)
-        return held > sum(value.shard_bytes for value in made if self.unread[value]) and 4 * since > held
+        made = {member.results[0] for member in group.members}
+        read = {self._root.get(arg, arg) for member in group.members for arg in member.args} - made
+        held = sum(value.shard_bytes for value in read if not self._unread[value] and value not in self._resident)
+        return held > sum(value.shard_bytes for value in made if self._unread[value]) and 4 * since > held
+
+
+def _long(shape: Shape) -> list[int]:
+    return [length for length in shape if length != 1]

@@ -1,4 +1,4 @@
-"""Seeded programs that are mostly elementwise ops and reductions of rows."""
+"""Seeded programs that are mostly elementwise ops, reductions, rolls and products with vectors."""
 
 import numpy as np
 
@@ -24,6 +24,16 @@ OPS = [
     lambda x, y: x[::-1] + y,
     lambda x, y: x.at[1:].set(x[:-1] + 1) if hasattr(x, "at") else np.concatenate([x[:1], x[:-1] + 1]),
     lambda x, y: np.concatenate([x[1:] - x[:-1], x[:1]]),
+    lambda x, y: x.sum(0) / 4,
+    lambda x, y: x.max(-2, keepdims=True),
+    lambda x, y: np.tanh(x.sum(-1)),
+    lambda x, y: x @ y / 8,
+    lambda x, y: np.tanh(x @ y) @ x / 8,
+    lambda x, y: x.T @ np.tanh(x @ y) / 8,
+    lambda x, y: x - np.outer(x.mean(-1), x.mean(0)),
+    lambda x, y: np.roll(x, 1, 0) - np.roll(x, (-1, 2), (0, -1)),
+    lambda x, y: x * np.roll(x, -1, -1),
+    lambda x, y: (x + 1j * y + 2).imag,
 ]
 
 

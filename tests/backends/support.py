@@ -3,9 +3,9 @@
 import numpy as np
 
 import boxing as bx
-from boxing.backends.llvm import loops
+from boxing.backends.llvm import kernels, loops
 from boxing.cost import traffic
-from boxing.passes.fusion import fuse_kernels, fuse_updates
+from boxing.passes.fusion import fuse_kernels, fuse_updates, joins, kernel_groups
 from boxing.schedule.fused import Fused, FusedUpdate
 
 
@@ -14,7 +14,12 @@ def fuse_everything(assign=setattr):
     assign(fuse_kernels, "BLOCK_BYTES", 320)
     assign(fuse_updates, "BANDS", 1)
     assign(loops, "TILE", 32)
+    assign(loops, "ROWS_ELEMENTS", 60)
+    for module in joins, kernels:
+        assign(module, "LONG_ROW", 16)
     assign(loops, "_PREFETCH_FROM", 64)
+    assign(kernel_groups, "SMALL_COLLECTIVE", 2)
+    assign(kernel_groups, "TINY_OP", 8)
     assign(traffic, "SMALLEST_HALO_SHARD", 1)
     assign(traffic, "HALO_FRACTION", 1)
 

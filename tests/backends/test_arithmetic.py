@@ -55,6 +55,7 @@ def unary(*ufuncs):
 def test_float_arithmetic_is_numpys(dtype):
     functions = [np.add, np.subtract, np.multiply, np.divide, *COMPARISONS, lambda x, y: x * y + x]
     functions += unary(np.square, np.sqrt, np.negative, np.absolute, np.reciprocal, np.isnan)
+    functions += unary(np.floor, np.ceil, np.trunc, np.rint)
     check_in_one_kernel(functions, pairs(dtype))
     check_in_one_kernel(functions, [noise(301, dtype=dtype, seed=seed) for seed in (1, 2)])
 
@@ -77,8 +78,33 @@ def test_maximum_and_minimum_keep_nans(dtype):
 def test_integers_wrap_and_divide_as_numpys_do(dtype):
     functions = [np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.maximum, np.minimum]
     functions += [np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, *COMPARISONS]
-    functions += [lambda x, y: x < 2**70, lambda x, y: x * 0.5]
+    functions += [
+        lambda x, y: x < 2**70,
+        lambda x, y: x * 0.5,
+        lambda x, y: x % 64,
+        lambda x, y: x % 1,
+        lambda x, y: x % 6,
+    ]
     check_in_one_kernel(functions + unary(np.square, np.negative, np.invert, np.absolute), pairs(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_floats_out_of_an_integers_range_become_what_numpy_makes_of_them(dtype):
+    edges = [sign * 2.0**bits + step for sign in (1, -1) for bits in (31, 63) for step in (-1, -0.5, 0, 0.5)]
+    x = np.concatenate([awkward(dtype), np.array(edges, dtype)])
+    check_in_one_kernel([lambda x: x.astype("int32"), lambda x: x.astype("int64")], [x])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_arithmetic_is_numpys(dtype):
+    z = np.stack(pairs(np.finfo(dtype).dtype), -1).view(dtype).ravel()
+    functions = [np.add, np.subtract, lambda x, y: np.where(x.real > 0, y, 2 - 1j), lambda x, y: x.imag + y - 3j]
+    functions += [lambda x, y: x.astype("complex64"), lambda x, y: x.astype("complex128"), lambda x, y: -x]
+    check_in_one_kernel(
+        [lambda x, y, f=f, part=part: part(f(x, y)) for f in functions for part in (np.real, np.imag)], [z, z[::-1]]
+    )
+    z = noise(7, 42, dtype=np.finfo(dtype).dtype).view(dtype)
+    assert kernels_of(checked(lambda z: [z[:, ::2] ** 2 + z[:, :1], abs(z * z[0] + 1) < 2], [z]))
 
 
 def test_bools_stay_bools():
@@ -103,12 +129,12 @@ def test_casts_round_and_wrap_as_numpys_do(source):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", bool])
 @pytest.mark.parametrize("length", [2, 16, 33, 75])
-def test_row_reductions_see_every_element_and_no_other(dtype, length):
+def test_reductions_see_every_element_and_no_other(dtype, length):
     # Each row has one odd element, at a place of its own.
     base, odd = {"float32": (-1, np.nan), "int8": (-1, -128), bool: (True, False)}[dtype]
     x = np.where(np.eye(length + 1, length, dtype=bool), odd, base).astype(dtype)
     reductions = [np.sum, np.prod, np.max, np.min, np.any, np.all]
-    check_in_one_kernel([lambda x, f=f, axis=axis: f(x, axis) for f in reductions for axis in (1, None)], [x])
+    check_in_one_kernel([lambda x, f=f, axis=axis: f(x, axis) for f in reductions for axis in (0, 1, None)], [x])
 
 
 def test_a_long_sum_is_as_exact_as_a_pairwise_one():

@@ -29,7 +29,8 @@ def test_every_element_is_computed_once_whatever_the_blocks(shape):
 
 @pytest.mark.parametrize("shape", [(1, 5), (9, 16), (7, 100), (2, 5, 33)])
 def test_softmax_and_layer_norm_are_one_kernel_each(shape):
-    plan = checked(lambda x, w: [softmax(x), layer_norm(x, w)], [noise(*shape), noise(shape[-1])], tolerance=1e-5)
+    arrays = [noise(*shape), noise(*shape, seed=1), noise(shape[-1])]
+    plan = checked(lambda x, y, w: [softmax(x), layer_norm(y, w)], arrays, tolerance=1e-5)
     assert len(kernels_of(plan)) == 2
 
 

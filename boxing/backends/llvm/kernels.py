@@ -13,8 +13,9 @@ from boxing.backends.llvm.select_ops import Delegated, translate
 from boxing.backends.numpy import blocked
 from boxing.backends.views import Part, View, broadcast_box
 from boxing.layouts import Box, box_shape
+from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import BYTE
-from boxing.schedule.recipe import Recipe
+from boxing.schedule.recipe import LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
 
 _Dim = tuple[int, list[int]]
 """A length, and each array's stride along it."""
@@ -39,12 +40,18 @@ def _compiled(
     dims = dims_of(shape, list(views.values()))
     edge = len(shape) - recipe.row_dims
     outer, row = merged_dims(dims[:edge]), merged_dims(dims[edge:])
-    dims = outer + row or [(1, [0] * len(views))]
-    strides = {number: [each[index] for _, each in dims] for index, number in enumerate(views)}
-    scattered = any(strides[n][-1] not in (0, recipe.specs[n].dtype.itemsize) for n in recipe.results)
-    if len(row) > 1 or scattered:
+    # A thin region runs the same code as the wide one beside it.
+    is_long = bool(shape) and not row and recipe.shape[-1] >= LONG_ROW
+    if not outer + row or (is_long and shape[-1] == 1):
+        specs = [recipe.specs[number] for number in views]
+        row = [(1, [spec.dtype.itemsize if spec.shape[-1:] > (1,) else 0 for spec in specs])]
+    *outer, (length, steps_along) = outer + row
+    inner = dict(zip(views, steps_along))
+    if len(row) > 1 or not all(_can_store(recipe, number, inner[number], outer, views) for number in recipe.results):
         return None
-    nest = Nest(recipe, steps, [length for length, _ in dims], strides)
+    outer = [(1, [0] * len(views))] * (max(edge - (not recipe.row_dims), 1) - len(outer)) + outer
+    loops = [(count, dict(zip(views, strides))) for count, strides in outer]
+    nest = Nest(recipe, steps, loops, (length, inner), any_length=is_long)
     text = nest.text()
     if not jit.can_run(text):
         return None
@@ -54,6 +61,16 @@ def _compiled(
     ]
     may_raise = any(step.loop.may_raise for step in steps.values() if isinstance(step, Delegated))
     return NativeCall(jit.address_of(text), [*table, *nest.extras], may_raise)
+
+
+def _can_store(recipe: Recipe, number: int, stride: int, outer: list[_Dim], views: dict[int, View]) -> bool:
+    """Whether the elements that one vector holds of a result lie side by side."""
+    step = recipe.numbered[number]
+    if step.level == ROW and outer and not isinstance(step.op, Reduce | SumOfProducts):
+        stride = outer[-1][1][list(views).index(number)]
+    elif step.level in (ROW, TOTAL):
+        return True
+    return stride == step.spec.dtype.itemsize
 
 
 def copy_call(target: View, source: View) -> KernelCall:

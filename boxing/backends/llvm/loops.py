@@ -1,77 +1,109 @@
 """A recipe as a nest of vector loops.
 
-Each row is swept once for each reduction that later steps wait for. A sweep goes tile by tile,
-and within a tile, steps that have instructions share one loop and keep their values in registers.
+A few rows at a time are swept once for each reduction that later steps wait for. A sweep goes tile by tile, and within
+a tile, steps that have instructions share one loop and keep their values in registers. Between the sweeps, steps with
+one value for each row run as vectors across those rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, nullcontext
 from itertools import groupby
 
 import numpy as np
 
-from boxing.backends.llvm.builder import Function, Run
+from boxing.backends.llvm.builder import Count, Function, Lanes, Run
 from boxing.backends.llvm.select_ops import Delegated, Fold, Inline, Operand, Translation
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES, Vector, vector_type
 from boxing.backends.views import View
 from boxing.ir import DType
 from boxing.ir.spec import FLOAT32
 from boxing.ops.reductions.reduce import identity
-from boxing.schedule.recipe import ROW, TOTAL, Recipe
+from boxing.schedule.recipe import COLUMN, ROW, TOTAL, Recipe
 
 TILE = 256
 """Elements for one call of a NumPy loop, and for one partial sum."""
+ROWS_ELEMENTS = 2048
+"""How many the rows that are swept together may have, so that they stay in the first-level cache."""
 _PREFETCH_FROM = 1 << 18
 """With fewer elements than this, the arrays are likely to be in the cache."""
 _CACHE_LINE = 64
 
+Loop = tuple[int, dict[int, int]]
+"""A length, and the stride in bytes of each operand and result."""
+
 
 class Nest:
-    """The function's table holds each value's address in turn, and then `extras`."""
+    """The function's table holds each value's address in turn, and then `extras`.
+
+    The outer loops' lengths and strides are among those, so that one function serves regions of many shapes.
+    """
 
     def __init__(
-        self, recipe: Recipe, steps: dict[int, Translation], lengths: list[int], strides: dict[int, list[int]]
+        self, recipe: Recipe, steps: dict[int, Translation], outer: list[Loop], row: Loop, any_length: bool
     ) -> None:
-        """`strides` has the operands and results, in bytes along each of `lengths`. The last is the row."""
-        self.recipe, self.steps, self.lengths, self.strides = recipe, steps, lengths, strides
+        """With `any_length`, the row's length is in the table too."""
+        self.recipe, self.steps, self.outer = recipe, steps, outer
         self.code = Function()
         self.extras: list[View | int] = []
-        self.runs: dict[int, Run] = {}
-        self.sums = {
-            number: self.code.variable(vector_type(self._sum_dtype(number)))
-            for number, step in steps.items()
-            if isinstance(step, Fold)
-        }
+        self.levels = {number: step.level for number, step in recipe.numbered.items()}
+        self.strides = row[1]
+        self.length: Count = self._integer(row[0]) if any_length else row[0]
+        folds = [number for number, step in steps.items() if isinstance(step, Fold)]
+        columns = [number for number in folds if self.levels[number] == COLUMN]
+        self.in_memory = [n for n in columns if any_length or row[0] > LANES or outer[-1][1][n]]
+        """The columns that each row is added to where they lie. Short ones stay in a register."""
+        self.sums = {n: self.code.variable(vector_type(self._sum_dtype(n))) for n in folds if n not in self.in_memory}
+        self.together = 1
+        if recipe.row_dims or len(columns) > len(self.in_memory):
+            self.together = max(min(ROWS_ELEMENTS, recipe.block) // row[0], 1)
+        self.prefetches = math.prod(recipe.shape) >= _PREFETCH_FROM
 
     def text(self) -> str:
         code, recipe = self.code, self.recipe
         starts = [code.address(number) for number in range(len(recipe.specs))]
-        totals = [number for number in self.sums if recipe.numbered[number].level == TOTAL]
-        for number in totals:
-            self._reset(self.sums[number], number, self._sum_dtype(number))
+        lengths = [self._integer(length) for length, _ in self.outer]
+        across = [{n: self._integer(each) for n, each in strides.items()} for _, strides in self.outer[:-1]]
+        down = self._row_strides()
+        totals = [number for number in self.sums if self.levels[number] == TOTAL]
+        self._reset_sums(totals)
         with ExitStack() as nest:
-            pointers = list(starts)
-            for dim, length in enumerate(self.lengths[:-1]):
-                index = nest.enter_context(code.loop(length))
-                for number, strides in self.strides.items():
-                    pointers[number] = code.advanced(pointers[number], index, strides[dim])
-            self.runs = {n: Run(pointer, self._stride(n), recipe.specs[n].dtype) for n, pointer in enumerate(pointers)}
-            for numbers in self._sweeps():
-                self._sweep(numbers)
+            runs = {n: Run(start, self._stride(n), recipe.specs[n].dtype) for n, start in enumerate(starts)}
+            for length, strides in zip(lengths, across):
+                runs = self._moved(runs, nest.enter_context(code.loop(length)), strides)
+            first, rows = nest.enter_context(code.chunks(lengths[-1], self.together))
+            runs = self._moved(runs, first, {number: down[number] for number in self.strides})
+            sweeps = list(self._sweeps())
+            for numbers in sweeps:
+                if self._is_once_a_row(numbers[0]):
+                    self._tile(numbers, {n: run._replace(stride=int(down[n])) for n, run in runs.items()}, rows, [])
+                else:
+                    self._sweep(numbers, runs, rows, down, len(sweeps) > 1)
         for number in totals:
             self._finish(number, starts[number])
         return code.text()
 
+    def _row_strides(self) -> dict[int, Count]:
+        """From one row to the next. Scratch holds the rows that are swept together, if there are several sweeps."""
+        recipe, given = self.recipe, self.outer[-1][1]
+        if not recipe.row_dims:
+            return {number: self._integer(stride) for number, stride in given.items()}
+        counts = {number: 1 if level == ROW else recipe.row_length for number, level in self.levels.items()}
+        return {**{number: count * recipe.specs[number].dtype.itemsize for number, count in counts.items()}, **given}
+
+    def _moved(self, runs: dict[int, Run], index: Count, strides: Mapping[int, Count]) -> dict[int, Run]:
+        advanced = self.code.advanced
+        return {n: run._replace(pointer=advanced(run.pointer, index, strides.get(n, 0))) for n, run in runs.items()}
+
     def _stride(self, number: int) -> int:
         if number in self.strides:
-            return self.strides[number][-1]
-        step = self.recipe.numbered[number]
-        return 0 if step.level == ROW else step.spec.dtype.itemsize
+            return self.strides[number]
+        return 0 if self.levels[number] == ROW else self.recipe.specs[number].dtype.itemsize
 
     def _is_once_a_row(self, number: int) -> bool:
-        return self.recipe.numbered[number].level == ROW and number not in self.sums
+        return self.levels[number] == ROW and number not in self.sums
 
     def _sweeps(self) -> Iterator[list[int]]:
         sweep: list[int] = []
@@ -83,51 +115,45 @@ class Nest:
             sweep.append(number)
         yield sweep
 
-    def _sweep(self, numbers: list[int]) -> None:
-        length = 1 if self._is_once_a_row(numbers[0]) else self.lengths[-1]
-        folds = [number for number in numbers if number in self.sums]
-        of_rows = [number for number in folds if self.recipe.numbered[number].level == ROW]
-        for number in of_rows:
-            self._reset(self.sums[number], number, self._sum_dtype(number))
+    def _sweep(
+        self, numbers: list[int], runs: dict[int, Run], rows: Count, down: dict[int, Count], has_others: bool
+    ) -> None:
+        code, folds = self.code, [number for number in numbers if number in self.sums]
+        of_rows, columns = ([number for number in folds if self.levels[number] == level] for level in (ROW, COLUMN))
         delegates = any(isinstance(self.steps[number], Delegated) for number in numbers)
-        tile = min(TILE, self.recipe.block) if folds or delegates else length
-        rest = length % tile
-        if length >= tile:
-            with self.code.loop(length - rest, tile) as start:
-                self._tile(numbers, start, tile)
-        if rest:
-            self._tile(numbers, length - rest, rest)
-        for number in of_rows:
-            self._finish(number, self.runs[number].pointer)
+        self._reset_sums(columns)
+        with code.chunks(rows, 1) as (index, _):
+            row = self._moved(runs, index, down)
+            self._reset_sums(of_rows)
+            ahead = self._ahead(row, down) if self.prefetches and (delegates or has_others) else {}
+            tile = min(TILE, self.recipe.block)
+            # With no rows there is one sweep, so every tile can use the same scratch.
+            along = {n: run.stride for n, run in row.items() if n in self.strides or self.recipe.row_dims}
+            with code.chunks(self.length, tile) if folds or delegates else nullcontext((0, self.length)) as (at, count):
+                self._tile(numbers, self._moved(row, at, along), count, list(self._moved(ahead, at, along).values()))
+            for number in of_rows:
+                self._finish(number, row[number].pointer)
+        for number in columns:
+            total = code.get(self.sums[number], self._sum_dtype(number))
+            self._add_to_memory(number, runs[number], code.convert(total, runs[number].dtype), int(self.length))
 
-    def _tile(self, numbers: list[int], start: str | int, count: int) -> None:
-        # With no rows there is one sweep, so every tile can use the same scratch.
-        runs = {
-            number: self.code.skipping(run, start) if number in self.strides or self.recipe.row_dims else run
-            for number, run in self.runs.items()
-        }
-        segments = [(key, list(run)) for key, run in groupby(numbers, lambda n: isinstance(self.steps[n], Delegated))]
-        ahead = self._ahead(runs) if count >= LANES and any(delegated for delegated, _ in segments) else []
-        for delegated, segment in segments:
+    def _ahead(self, runs: dict[int, Run], down: dict[int, Count]) -> dict[int, Run]:
+        """Memory to ask for now, so that it arrives during the other sweeps, or while NumPy's loops are busy."""
+        moving = {n: run for n, run in runs.items() if self.strides.get(n) == run.dtype.itemsize}
+        if self.recipe.row_dims:
+            return self._moved({n: run for n, run in moving.items() if down[n]}, self.together, down)
+        return self._moved(moving, TILE, self.strides)
+
+    def _tile(self, numbers: list[int], runs: dict[int, Run], count: Count, ahead: list[Run]) -> None:
+        for delegated, segment in groupby(numbers, lambda number: isinstance(self.steps[number], Delegated)):
             if delegated:
                 for number in segment:
                     self._delegate(number, runs, count)
             else:
-                self._vector_loop(segment, runs, count, ahead)
+                self._vector_loop(list(segment), runs, count, ahead)
                 ahead = []
 
-    def _ahead(self, runs: dict[int, Run]) -> list[Run]:
-        """Memory to ask for now, so that it arrives while NumPy's loops are busy with arithmetic."""
-        if np.prod(self.lengths) < _PREFETCH_FROM:
-            return []
-        by_rows = self.recipe.row_dims and len(self.lengths) > 1
-        return [
-            run._replace(pointer=self.code.advanced(run.pointer, 1, strides[-2] if by_rows else TILE * run.stride))
-            for number, strides in self.strides.items()
-            if (run := runs[number]).stride == run.dtype.itemsize and (strides[-2] if by_rows else True)
-        ]
-
-    def _delegate(self, number: int, runs: dict[int, Run], count: int) -> None:
+    def _delegate(self, number: int, runs: dict[int, Run], count: Count) -> None:
         code, step = self.code, self.steps[number]
         assert isinstance(step, Delegated)
         operands = [
@@ -136,34 +162,45 @@ class Nest:
         ]
         function, context, data = map(self._extra, step.loop.addresses)
         pointers = code.array("ptr", [run.pointer for run in operands])
-        strides = code.array("i64", [str(run.stride if count > 1 else run.dtype.itemsize) for run in operands])
+        strides = code.array("i64", [str(run.dtype.itemsize if count == 1 else run.stride) for run in operands])
         arguments = context, pointers, code.array("i64", [str(count)]), strides, data
         code.value(f"call i32 {function}({', '.join(f'ptr {each}' for each in arguments)})")
 
     def _extra(self, address: View | int) -> str:
         self.extras.append(address)
-        return self.code.address(len(self.runs) + len(self.extras) - 1)
+        return self.code.address(len(self.recipe.specs) + len(self.extras) - 1)
 
-    def _vector_loop(self, numbers: list[int], runs: dict[int, Run], count: int, ahead: list[Run]) -> None:
-        code, rest = self.code, count % LANES
+    def _integer(self, value: int) -> str:
+        self.extras.append(value)
+        return self.code.integer(len(self.recipe.specs) + len(self.extras) - 1)
+
+    def _vector_loop(self, numbers: list[int], runs: dict[int, Run], count: Count, ahead: list[Run]) -> None:
+        code = self.code
         partials = {n: code.variable(vector_type(runs[n].dtype)) for n in numbers if n in self.sums}
         for number, variable in partials.items():
             self._reset(variable, number, runs[number].dtype)
-        if count >= LANES:
-            with code.loop(count - rest, LANES) as at:
+        whole: Count
+        rest: Count
+        if isinstance(count, int):
+            whole, rest = count - count % LANES, count % LANES
+        else:
+            whole, rest = code.value(f"and i64 {count}, {-LANES}"), code.value(f"and i64 {count}, {LANES - 1}")
+        if whole:
+            with code.unless_zero(whole), code.loop(whole, LANES) as at:
                 for run in ahead:
                     pointer = code.skipping(run, at).pointer
                     for offset in range(0, LANES * run.stride, _CACHE_LINE):
                         code.prefetch(code.advanced(pointer, 1, offset))
                 self._lanes(numbers, runs, partials, at, LANES)
         if rest:
-            self._lanes(numbers, runs, partials, count - rest, rest)
+            with code.unless_zero(rest):
+                self._lanes(numbers, runs, partials, whole, rest if isinstance(rest, int) else code.below(rest))
         for number, variable in partials.items():
             part = code.convert(code.get(variable, runs[number].dtype), self._sum_dtype(number))
             self._accumulate(self.sums[number], number, part)
 
     def _lanes(
-        self, numbers: list[int], runs: dict[int, Run], partials: dict[int, str], at: str | int, count: int
+        self, numbers: list[int], runs: dict[int, Run], partials: dict[int, str], at: Count, count: Lanes
     ) -> None:
         code = self.code
         registers: dict[int, Vector] = {}
@@ -182,10 +219,17 @@ class Nest:
                 if number in self.strides or self.recipe.last_reader.get(number, number) > numbers[-1]:
                     code.store(code.skipping(runs[number], at), registers[number], count)
             else:
-                value = fetch(step.operands[0], dtype)
-                if count < LANES:
-                    value = code.select(code.first_lanes(count), value, self._identity(number, dtype))
+                factors = [fetch(operand, dtype) for operand in step.operands]
+                value = code.apply(np.multiply, *factors) if len(factors) > 1 else factors[0]
+                if number in self.in_memory:
+                    self._add_to_memory(number, code.skipping(runs[number], at), value, count)
+                    continue
+                if count != LANES:
+                    value = code.select(code.mask(count), value, self._identity(number, dtype))
                 self._accumulate(partials[number], number, value)
+
+    def _add_to_memory(self, number: int, run: Run, value: Vector, count: Lanes) -> None:
+        self.code.store(run, self.code.apply(self._ufunc(number), value, self.code.load(run, count)), count)
 
     def _ufunc(self, number: int) -> np.ufunc:
         step = self.steps[number]
@@ -202,6 +246,10 @@ class Nest:
 
     def _reset(self, variable: str, number: int, dtype: DType) -> None:
         self.code.set(variable, self._identity(number, dtype))
+
+    def _reset_sums(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self._reset(self.sums[number], number, self._sum_dtype(number))
 
     def _accumulate(self, variable: str, number: int, value: Vector) -> None:
         # In this order, a maximum's test for NaN need not wait for the one before.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from boxing.backends.llvm.builder import Function, Run
-from boxing.backends.llvm.vector_ops import BOOL, LANES, Vector
+from boxing.backends.llvm.vector_ops import LANES, Vector
 from boxing.ir import DType
 
 
@@ -72,21 +72,8 @@ class Routine(Function):
             start = self.word(index)
             yield Piece(start, (length - start).at_most(step))
 
-    @contextmanager
-    def when(self, condition: str) -> Iterator[None]:
-        label = f"when{len(self.lines)}"
-        self.lines += [f"br i1 {condition}, label %{label}, label %{label}.end", f"{label}:"]
-        yield
-        self.lines += [f"br label %{label}.end", f"{label}.end:"]
-
     def call(self, routine: Word, *arguments: Word | int) -> None:
         self.lines.append(f"call void {routine.pointer()}({', '.join(f'i64 {each}' for each in arguments)})")
-
-    def below(self, count: Word) -> Vector:
-        """Which lanes come before `count`, which may be anything that fits 32 bits."""
-        lanes, kind = ", ".join(f"i32 {lane}" for lane in range(LANES)), f"<{LANES} x i32>"
-        limit = self.splat("i32", self.value(f"trunc i64 {count} to i32"))
-        return self.vector(f"icmp slt {kind} <{lanes}>, {limit}", BOOL)
 
     def read(self, address: Word, mask: Vector | None = None) -> Vector:
         run = Run(address.pointer(), self.dtype.itemsize, self.dtype)

@@ -14,11 +14,11 @@ from boxing.ir import Array, DType
 from boxing.ir.caching import weak_cache
 from boxing.ir.spec import BFLOAT16, is_half
 from boxing.ops.elementwise.operands import merged
-from boxing.ops.elementwise.pointwise import Cast, Where
+from boxing.ops.elementwise.pointwise import Cast, Pointwise, Where
 from boxing.ops.elementwise.ufuncs import Ufunc
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.local import Rescale
-from boxing.schedule.recipe import Instruction, Recipe
+from boxing.schedule.recipe import Instruction, Recipe, SumOfProducts
 
 Operand = int | Array
 """A value's number, or a scalar."""
@@ -35,6 +35,7 @@ class Inline(NamedTuple):
 
 class Fold(NamedTuple):
     operands: list[Operand]
+    """Two are multiplied first."""
     ufunc: np.ufunc
 
 
@@ -100,12 +101,16 @@ def _translate(step: Instruction, recipe: Recipe) -> Translation | None:
     first = recipe.specs[step.args[0]].dtype
     if isinstance(op, Reduce):
         can_fold = converts(first, result) and has_instructions(op.ufunc, result) and not is_half(result)
-        return Fold(operands, op.ufunc) if can_fold else None
+        return Fold(operands, op.ufunc) if can_fold and result.kind != "c" else None
+    if isinstance(op, SumOfProducts):
+        return Fold(operands, np.add)
     if isinstance(op, Cast):
         return Inline(operands, (result,), lambda code, x: x) if converts(first, result) else None
     if isinstance(op, Where):
         operands[1:] = merged(op.scalars, step.args[1:])
         return Inline(operands, (first, result, result), Code.select) if fits_a_lane(result) else None
+    if isinstance(op, Pointwise) and op.function in (np.real, np.imag) and first.char in "FD":
+        return Inline(operands, (first,), partial(Code.part, imaginary=op.function is np.imag))
     if isinstance(op, Rescale) and result.kind == "f":
         return _ufunc(np.multiply, [*operands, np.array(op.times / op.over, result)], recipe)
     return _ufunc(op.ufunc, merged(op.scalars, step.args), recipe) if isinstance(op, Ufunc) else None
@@ -117,11 +122,17 @@ def _ufunc(ufunc: Any, operands: list[Operand], recipe: Recipe) -> Translation |
     taken = dtypes[:-1]
     if len(set(taken)) == 1 and has_instructions(ufunc, taken[0]) and all(map(converts, given, taken)):
         return Inline(operands, taken, partial(_apply, ufunc))
+    if ufunc is np.remainder and taken[0].kind in "iu" and _is_power_of_two(operands[1]):
+        return _ufunc(np.bitwise_and, [operands[0], np.array(operands[1] - 1)], recipe)
     # An integer power is the one loop that raises, and another library's loops may need Python.
     if given != taken or (ufunc is np.power and taken[0].kind == "i") or BFLOAT16 in dtypes:
         return None
     loop = inner_loop(ufunc, dtypes)
     return loop and Delegated(operands, loop)
+
+
+def _is_power_of_two(operand: Operand) -> bool:
+    return not isinstance(operand, int) and int(operand) > 0 and int(operand).bit_count() == 1
 
 
 def _apply(ufunc: np.ufunc, code: Code, *vectors: Vector) -> Vector:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,14 +31,25 @@ _LOGICAL = {np.logical_and: "and", np.logical_or: "or", np.logical_xor: "xor"}
 _BINARY: dict[str, dict[np.ufunc, str]] = {
     "f": {np.add: "fadd", np.subtract: "fsub", np.multiply: "fmul", np.divide: "fdiv"},
     "i": {np.add: "add", np.subtract: "sub", np.multiply: "mul", **_BITWISE},  # type: ignore[dict-item]
+    "c": {np.add: "fadd", np.subtract: "fsub"},
     "b": {np.add: "or", np.multiply: "and", np.maximum: "or", np.minimum: "and", **_BITWISE, **_LOGICAL},  # type: ignore[dict-item]
 }
 _EXTREMES = {np.maximum: np.greater, np.minimum: np.less}
+_INTRINSICS: dict[np.ufunc, str] = {
+    np.sqrt: "sqrt",
+    np.absolute: "fabs",
+    np.floor: "floor",
+    np.ceil: "ceil",
+    np.trunc: "trunc",
+    np.rint: "rint",
+}
 _OTHERS: dict[str, set[np.ufunc]] = {
-    "f": {np.square, np.sqrt, np.negative, np.absolute, np.reciprocal, np.isnan, *_EXTREMES},
+    "f": {np.square, np.negative, np.reciprocal, np.isnan, *_INTRINSICS, *_EXTREMES},
+    "c": {np.negative},
     "i": {np.square, np.negative, np.invert, *_EXTREMES},
     "b": {np.invert, np.logical_not},
 }
+_COMPLEX_PARTS: dict[str, DType] = {"F": FLOAT32, "D": FLOAT64}
 
 
 class Vector(NamedTuple):
@@ -47,17 +60,28 @@ class Vector(NamedTuple):
         return f"{vector_type(self.dtype)} {self.name}"
 
 
+def part_dtype(dtype: DType) -> DType:
+    """A complex lane is two floats side by side, as in memory."""
+    return _COMPLEX_PARTS.get(dtype.char, dtype)
+
+
+def width(dtype: DType) -> int:
+    """How many of LLVM's elements a vector has."""
+    return 2 * LANES if dtype.kind == "c" else LANES
+
+
 def element_type(dtype: DType) -> str:
     """A bfloat16 is held as its bits."""
+    dtype = part_dtype(dtype)
     return "i1" if dtype == BOOL else _FLOATS[dtype.char] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
 
 
 def vector_type(dtype: DType) -> str:
-    return f"<{LANES} x {element_type(dtype)}>"
+    return f"<{width(dtype)} x {element_type(dtype)}>"
 
 
 def fits_a_lane(dtype: DType) -> bool:
-    return bool(dtype.kind in "biu" or dtype.char in _FLOATS or dtype == BFLOAT16)
+    return bool(dtype.kind in "biu" or part_dtype(dtype).char in _FLOATS or dtype == BFLOAT16)
 
 
 def _family(dtype: DType) -> str:
@@ -65,18 +89,30 @@ def _family(dtype: DType) -> str:
 
 
 def converts(source: DType, target: DType) -> bool:
-    """A float out of an integer's range has no defined value, and halves would be rounded twice."""
+    """Not where a half would be rounded twice, or where NumPy's result may depend on more than the value."""
     if source == target or not (fits_a_lane(source) and fits_a_lane(target)):
         return source == target and fits_a_lane(source)
     if is_half(target):
         return source in (FLOAT32, BOOL)
-    return _family(source) != "f" or _family(target) != "i"
+    if source.kind == "c":
+        return target.kind == "c"
+    if _family(source) == "f" and _family(target) == "i":
+        return not is_half(source) and target.kind == "i" and target.itemsize >= 4
+    return True
+
+
+@cache
+def _beyond_range(source: DType, target: DType) -> Array:
+    """The integers that this processor makes of NaN, and of floats that are too low and too high."""
+    with np.errstate(invalid="ignore"):
+        return np.array([np.nan, -np.inf, np.inf], source).astype(target)
 
 
 def has_instructions(ufunc: np.ufunc, dtype: DType) -> bool:
     if not fits_a_lane(dtype) or (is_half(dtype) and ufunc in _EXTREMES):
         return False
-    return ufunc in _COMPARISONS or ufunc in _BINARY[_family(dtype)] or ufunc in _OTHERS[_family(dtype)]
+    compares = ufunc in _COMPARISONS and dtype.kind != "c"
+    return compares or ufunc in _BINARY[_family(dtype)] or ufunc in _OTHERS[_family(dtype)]
 
 
 class Code:
@@ -105,6 +141,8 @@ class Code:
 
     def constant(self, scalar: Array) -> Vector:
         dtype = scalar.dtype
+        if dtype.kind == "c":
+            return self.complex(self.constant(scalar.real), self.constant(scalar.imag))
         bits = "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
         pattern = int(scalar.view(f"i{dtype.itemsize}"))
         return self.vector(f"bitcast <{LANES} x {bits}> splat ({bits} {pattern}) to {vector_type(dtype)}", dtype)
@@ -113,7 +151,24 @@ class Code:
         return self.constant(np.array(value).astype(dtype))
 
     def select(self, condition: Vector, yes: Vector, no: Vector) -> Vector:
-        return self.vector(f"select {condition}, {yes}, {no}", yes.dtype)
+        return self.vector(f"select {self.mask_for(condition, yes.dtype)}, {yes}, {no}", yes.dtype)
+
+    def shuffle(self, x: object, y: object, order: Iterable[int]) -> str:
+        picks = [f"i32 {each}" for each in order]
+        return self.value(f"shufflevector {x}, {y}, <{len(picks)} x i32> <{', '.join(picks)}>")
+
+    def mask_for(self, mask: Vector, dtype: DType) -> str:
+        """With its type, and a bit for each element of a vector of `dtype`."""
+        if dtype.kind != "c":
+            return str(mask)
+        return f"<{2 * LANES} x i1> {self.shuffle(mask, mask, (each // 2 for each in range(2 * LANES)))}"
+
+    def complex(self, real: Vector, imaginary: Vector) -> Vector:
+        order = (lane + offset for lane in range(LANES) for offset in (0, LANES))
+        return Vector(self.shuffle(real, imaginary, order), np.result_type(real.dtype, np.complex64))
+
+    def part(self, z: Vector, imaginary: bool) -> Vector:
+        return Vector(self.shuffle(z, z, range(imaginary, 2 * LANES, 2)), part_dtype(z.dtype))
 
     def cast(self, how: str, x: Vector, target: DType) -> Vector:
         return self.vector(f"{how} {x} to {vector_type(target)}", target)
@@ -122,6 +177,8 @@ class Code:
         source = x.dtype
         if source == target:
             return x
+        if target.kind == "c" and source.kind != "c":
+            return self.complex(self.convert(x, part_dtype(target)), self.number(0, part_dtype(target)))
         if source == BFLOAT16:
             bits = self.vector(f"shl {self.cast('zext', x, _UINT32)}, splat (i32 16)", _UINT32)
             return self.convert(self.cast("bitcast", bits, FLOAT32), target)
@@ -132,13 +189,28 @@ class Code:
         if target == BOOL:
             return self.apply(np.not_equal, x, self.number(0, source))
         widens = target.itemsize > source.itemsize or source == BOOL
-        if source.kind == "f":
+        if source.kind == "f" and target.kind == "i":
+            return self._to_integer(x, target)
+        if source.kind in "fc":
             return self.cast("fpext" if widens else "fptrunc", x, target)
         if target.kind == "f":
             return self.cast("sitofp" if source.kind == "i" else "uitofp", x, target)
         if widens:
             return self.cast("sext" if source.kind == "i" else "zext", x, target)
         return self.cast("bitcast" if target.itemsize == source.itemsize else "trunc", x, target)
+
+    def _to_integer(self, x: Vector, target: DType) -> Vector:
+        """LLVM leaves a float out of range undefined, and NumPy leaves it to the processor."""
+        limit = 2.0 ** (8 * target.itemsize - 1)
+        made = self.cast("fptosi", x, target)
+        beyond = (
+            self.apply(np.isnan, x),
+            self.apply(np.less, x, self.number(-limit, x.dtype)),
+            self.apply(np.greater_equal, x, self.number(limit, x.dtype)),
+        )
+        for condition, integer in zip(beyond, _beyond_range(x.dtype, target)):
+            made = self.select(condition, self.constant(np.array(integer)), made)
+        return made
 
     def _to_bfloat16(self, x: Vector) -> Vector:
         """Round to the nearest, and on a tie to even."""
@@ -176,17 +248,16 @@ class Code:
             return self.apply(np.divide, self.number(1, dtype), x)
         if ufunc is np.negative:
             return (
-                self.vector(f"fneg {x}", dtype) if family == "f" else self.apply(np.subtract, self.number(0, dtype), x)
+                self.vector(f"fneg {x}", dtype) if family in "fc" else self.apply(np.subtract, self.number(0, dtype), x)
             )
         if ufunc in (np.invert, np.logical_not):
             return self.apply(np.bitwise_xor, x, self.number(-1, dtype))
-        name = f"{'sqrt' if ufunc is np.sqrt else 'fabs'}.v{LANES}f{8 * dtype.itemsize}"
+        name = f"{_INTRINSICS[ufunc]}.v{LANES}f{8 * dtype.itemsize}"
         return Vector(self.intrinsic(vector_type(dtype), name, str(x)), dtype)
 
     def across_lanes(self, ufunc: np.ufunc, x: Vector) -> Vector:
         """The reduction of the lanes, in the first."""
         distance = LANES
         while distance := distance // 2:
-            order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))
-            x = self.apply(ufunc, x, self.vector(f"shufflevector {x}, {x}, <{LANES} x i32> <{order}>", x.dtype))
+            x = self.apply(ufunc, x, Vector(self.shuffle(x, x, (lane ^ distance for lane in range(LANES))), x.dtype))
         return x

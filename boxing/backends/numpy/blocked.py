@@ -12,7 +12,8 @@ from boxing.backends.calls import PythonCall, Thunk, in_turn
 from boxing.backends.views import Part, View, blocks, broadcast_box, stacked
 from boxing.ir import Array, Op, Shard
 from boxing.layouts import Box, box_shape
-from boxing.schedule.recipe import TOTAL, Recipe
+from boxing.ops.elementwise.ufuncs import Ufunc
+from boxing.schedule.recipe import COLUMN, TOTAL, Recipe
 
 _SHORT_BUFFER = 1024
 _BlockStep = tuple[Op, Shard, list[int], int]
@@ -45,6 +46,9 @@ def blocked_call(
             return add(totals[number][1][index])
         if number in held:
             return add(held[number].cut(box))
+        return temporary(number, box)
+
+    def temporary(number: int, box: Box) -> int:
         key = number, box_shape(box)
         if key not in temporaries:
             temporaries[key] = add(scratch.carve(recipe.scratch.offsets[number], key[1], recipe.specs[number].dtype))
@@ -56,7 +60,10 @@ def blocked_call(
         found = [view_of(number, box, index) for number, box in enumerate(spans)]
         for number, step in recipe.numbered.items():
             shard = Shard(rank, tuple([spans[arg] for arg in step.args]), (spans[number],))
-            steps.append((step.op, shard, [found[arg] for arg in step.args], found[number]))
+            out = temporary(number, spans[number]) if step.level == COLUMN else found[number]
+            steps.append((step.op, shard, [found[arg] for arg in step.args], out))
+            if step.level == COLUMN:
+                steps.append((Ufunc(step.reduction.ufunc, (None, None)), shard, [found[number], out], found[number]))
     for number, (partials, _) in totals.items():
         op, shard, source = _combination(recipe, rank, number, partials, held[number].view)
         steps.append((op, shard, [add(source)], add(held[number].view)))
@@ -73,7 +80,7 @@ def combining(recipe: Recipe, rank: int, number: int, partials: View, out: View)
 def _combination(recipe: Recipe, rank: int, number: int, partials: View, out: View) -> tuple[Op, Shard, View]:
     source = partials.carve(0, (partials.where.shape[0], *out.where.shape[1:]), out.dtype)
     whole, one = (tuple((0, length) for length in view.where.shape) for view in (source, out))
-    return recipe.numbered[number].op, Shard(rank, (whole,), (one,)), source
+    return recipe.numbered[number].reduction, Shard(rank, (whole,), (one,)), source
 
 
 def _bind_steps(steps: list[_BlockStep], has_long_rows: bool, *arrays: Array) -> Thunk:
