@@ -20,6 +20,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THRE
 def requirements(environment):
     if environment == "peers":
         return ["torch==2.13.0", "fbgemm-gpu-cpu==1.8.0", "jax", "transformers"]
+    if environment == "arrays":  # Heat needs an older torch than the other peers
+        return ["jax", "dask[array]", "heat", "mpich"]
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
     extras = setup["options.extras_require"]
