@@ -25,9 +25,9 @@ from boxing.schedule.collective import Collective, Hop, as_collective, communica
 from boxing.wording import numbers
 
 
-def mesh_name(mesh: Mesh) -> str:
+def mesh_name(mesh: Mesh, among_others: bool = False) -> str:
     axes = " x ".join(f"{name}={length}" for name, length in zip(mesh.names, mesh.shape))
-    if not mesh.ranks_were_chosen:
+    if not among_others and mesh.ranks == tuple(range(mesh.size)):
         return axes
     return f"{axes} on rank{'s' * (mesh.size > 1)} {numbers(mesh.ranks)}"
 
@@ -51,7 +51,7 @@ class Member(NamedTuple):
         source, target = self.hop.source, self.hop.target
         if source.mesh == target.mesh:
             return f"{source} -> {target}{', halo only' * self.only_halo}"
-        return f"{source} on {mesh_name(source.mesh)} -> {target} on {mesh_name(target.mesh)}"
+        return f"{source} on {mesh_name(source.mesh, True)} -> {target} on {mesh_name(target.mesh, True)}"
 
     @property
     def bytes_received(self) -> int:
@@ -179,7 +179,7 @@ class Facts:
 
     @cached_property
     def title(self) -> str:
-        shown = "; ".join(map(mesh_name, self.meshes[:4]))
+        shown = "; ".join(mesh_name(mesh, among_others=len(self.meshes) > 1) for mesh in self.meshes[:4])
         return shown if len(self.meshes) <= 4 else f"{shown} and {len(self.meshes) - 4} more meshes"
 
     @cached_property

@@ -75,7 +75,8 @@ def test_every_float_ufunc_has_a_derivative():
         (lambda x: x + x, True),
         (lambda x: -x * 3 / 4, True),
         (lambda x: x.mean(), True),
-        (lambda x: x + 5, True),
+        (lambda x: x + 0, True),
+        (lambda x: x + 5, False),  # One addend would take it in, and round.
         (lambda x: x * np.inf, False),
         (lambda x: x / 0, False),
         (lambda x: x / np.inf, False),

@@ -93,9 +93,14 @@ class Builder:
         return self.tape.natural_layout(tensor), tensor.value in self.tape.placed
 
     def program(self, outputs: Iterable[Version]) -> Program:
+        replaced = {old.type.base for old in self._outline.inputs if old in self._donated}
         for number, version in enumerate(outputs, 1):
-            tensor = self._tensors[version]
-            is_open = version not in self._fixed and self.tape.has_open_cuts(tensor)
+            tensor, name = self._tensors[version], f"result{number}"
             with blaming(self._sources[version]):
-                self.tape.record(Output(f"result{number}", None if is_open else self.layout_of(version)[0]), [tensor])
+                if version not in self._fixed and self.tape.has_open_cuts(tensor):
+                    self.tape.record(Output(name, None), [tensor])
+                    continue
+                layout, placed = self.layout_of(version)
+                is_default = not (placed or version in self._fixed or version.type.base in replaced)
+                self.tape.record(Output(name, layout, is_default=is_default), [tensor])
         return tuple(self.tape.nodes)
