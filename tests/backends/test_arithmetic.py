@@ -66,6 +66,17 @@ def test_other_functions_are_numpys_own_loops(dtype):
     check_in_one_kernel(functions + unary(np.exp, np.tanh, np.log, np.sin, np.floor, np.sign, np.isinf), pairs(dtype))
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_remainders_are_exact_at_and_beside_every_multiple(dtype):
+    rng = np.random.default_rng(0)
+    y = np.ldexp(rng.normal(size=4001), rng.integers(-30, 30, 4001)).astype(dtype)
+    # Sorted, so that whole vectors have quotients on each side of the dtype's precision.
+    times = np.round(np.ldexp(rng.normal(size=4001), np.sort(rng.integers(0, 60, 4001))))
+    at = (y * times).astype(dtype)
+    for x in at, np.nextafter(at, 0), np.nextafter(at, np.inf), (at * rng.normal(size=4001)).astype(dtype):
+        check_in_one_kernel([np.remainder, lambda x, y: x % 0.3, lambda x, y: x % -2], [x, y])
+
+
 @pytest.mark.parametrize("dtype", FLOATS[:3])
 def test_maximum_and_minimum_keep_nans(dtype):
     x, y = pairs(dtype)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxing.backends.llvm.remainders import remainder
 from boxing.backends.llvm.vector_ops import Code, Vector, converts, fits_a_lane, has_instructions
 from boxing.ir import Array, DType
 from boxing.ir.caching import weak_cache
@@ -122,6 +123,8 @@ def _ufunc(ufunc: Any, operands: list[Operand], recipe: Recipe) -> Translation |
     taken = dtypes[:-1]
     if len(set(taken)) == 1 and has_instructions(ufunc, taken[0]) and all(map(converts, given, taken)):
         return Inline(operands, taken, partial(_apply, ufunc))
+    if ufunc is np.remainder and taken[0].char in "fd" and all(map(converts, given, taken)):
+        return Inline(operands, taken, remainder)
     if ufunc is np.remainder and taken[0].kind in "iu" and _is_power_of_two(operands[1]):
         return _ufunc(np.bitwise_and, [operands[0], np.array(operands[1] - 1)], recipe)
     # An integer power is the one loop that raises, and another library's loops may need Python.
