@@ -13,6 +13,8 @@ from boxing.ir import Spec
 from boxing.ir.spec import fitted
 from boxing.passes.options import Options
 
+_OPTIONS = Options()
+
 
 def reshard(arrays: Any, layout: Any) -> Any:
     """Collective: an `Array`, or a list, tuple or dict of them, in a new layout.
@@ -51,7 +53,7 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
     if any(array.storage.type.comm != comm for array in arrays):
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
     transport = "simulate" if comm is None else "auto"
-    results = moved([array.storage for array in arrays], moves, team_for(comm, transport), transport, 600, Options())
+    results = moved([array.storage for array in arrays], moves, team_for(comm, transport), transport, 600, _OPTIONS)
     for result, layout in zip(results, layouts):
         result.type = result.type._replace(layout=layout)
     return [Array(result) for result in results]

@@ -5,6 +5,7 @@ Fresh memory costs more in page faults than most kernels do, and a step that is 
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections import defaultdict
 from pickle import PickleBuffer
@@ -17,6 +18,8 @@ from boxing.runtime.execution.memory import allocate
 
 SPARE_BYTES = 32 * 2**20
 """How far a pool may grow past the most that was in use at once, before it frees idle blocks."""
+FOREIGN_BLOCKS = 1024
+"""How many places in the user's own memory stay bound."""
 
 
 class Block:
@@ -58,6 +61,7 @@ class Pool:
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
         self._total = self._peak = 0
         self._closed = False
+        self._foreign: dict[tuple[int, int], Block] = {}
 
     def take(self, shape: Shape, dtype: DType, size: int) -> Array:
         """A dense array of `size` bytes with any contents. Its block returns when it and all its views have died."""
@@ -74,6 +78,16 @@ class Pool:
         buffer = self.take(source.shape, source.dtype, source.nbytes)
         buffer[...] = source
         return buffer
+
+    def block_at(self, buffer: Array) -> Block:
+        """The place of a dense array that is not ours. It keeps nothing alive, so use it only while you hold one there."""
+        key = buffer.ctypes.data, buffer.nbytes
+        if (block := self._foreign.pop(key, None)) is None:
+            if len(self._foreign) >= FOREIGN_BLOCKS:
+                self._foreign.pop(next(iter(self._foreign))).discard()
+            block = Block(np.frombuffer((ctypes.c_byte * key[1]).from_address(key[0]), np.uint8))
+        self._foreign[key] = block
+        return block
 
     def disown(self, buffer: Array) -> None:
         """Let a buffer's memory go when it dies, and not come back."""

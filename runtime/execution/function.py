@@ -13,7 +13,7 @@ from boxing.backends.stretches import failing_step
 from boxing.errors import ArgumentError, RunError
 from boxing.ir import Array, DType, Shape
 from boxing.layouts import box_shape, part_of
-from boxing.runtime.arrays.pool import Block, block_of
+from boxing.runtime.arrays.pool import block_of
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
 from boxing.runtime.execution.bound_plan import Steps
@@ -152,7 +152,7 @@ class Function:
         return results
 
     def _call_borrowing(self, steps: Steps, inputs: Sequence[Any]) -> list[Array]:
-        pool, buffers, blocks, foreign = self._workspace.pool, [], [], []
+        pool, buffers, blocks = self._workspace.pool, [], []
         for index, rank, donated in self._lent:
             value = inputs[index]
             if type(value) is Shards:
@@ -167,7 +167,7 @@ class Function:
                     buffer = pool.copy_of(buffer)
             block = block_of(buffer)
             if block is None and buffer.flags.c_contiguous and buffer.flags.aligned:
-                foreign.append(block := Block(as_bytes(buffer)))
+                block = pool.block_at(buffer)
             elif block is None:
                 block = block_of(buffer := pool.copy_of(buffer))
             buffers.append(buffer)
@@ -175,11 +175,7 @@ class Function:
         for shape, dtype, size in self._made:
             buffers.append(buffer := pool.take(shape, dtype, size))
             blocks.append(block_of(buffer))
-        try:
-            self._run(steps, steps.calls_on(tuple(blocks)))  # type: ignore[arg-type]
-        finally:
-            for block in foreign:
-                block.discard()
+        self._run(steps, steps.calls_on(tuple(blocks)))  # type: ignore[arg-type]
         return buffers
 
     def _part(self, index: int, value: Any, rank: int) -> Array:

@@ -94,6 +94,19 @@ def test_a_function_keeps_no_input_alive(transport):
     assert gone() is None
 
 
+def test_the_users_own_arrays_may_change_and_come_and_go_between_calls(transport):
+    function = function_of(lambda x: [(x + 1).to(COLUMNS)], transport, (LARGE, ROWS))
+    kept = LARGE.copy()
+    for step in range(6):
+        kept += step
+        # Freed memory comes back at the same address, with the calls that were bound to it.
+        for x in kept, LARGE * step:
+            assert_holds(bx.Array(function.call([x])[0]), x + 1)
+        gone = weakref.ref(x)
+        del x
+        assert gone() is None
+
+
 def test_ranks_may_close_and_drop_functions_at_different_times(transport):
     functions = [function_of(lambda x, n=n: [x.sum().to(WHOLE) + n], transport, (SMALL, ROWS)) for n in range(4)]
     large = function_of(lambda x: [x.to(COLUMNS).sum()], transport, (np.empty((1500, 1500)), ROWS))
