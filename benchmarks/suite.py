@@ -20,9 +20,10 @@ JAX = Launcher("cpu", "arrays", ranks=1, variables={"JAX_PLATFORMS": "cpu"})
 DASK = Launcher("threads", "arrays", ranks=1, variables=MPICH.variables)
 HEAT = Launcher("mpich", "arrays", flags=MPICH.flags, variables=MPICH.variables)
 
-# The others fail there or give other values. Dask would also repeat all earlier steps whenever a loop reads a value.
-ON_DASK = ()
-ON_HEAT = ()
+# The others fail there, give other values, or take over 20 s a call.
+ON_DASK = ("fdtd", "black_scholes", "kmeans", "logistic_regression", "wave", "shallow_water")
+ON_DASK += ("matrix_factorisation", "particle_in_cell")
+ON_HEAT = ("conjugate_gradients", "jacobi", "fdtd", "cavity", "nbody", "mandelbrot", "gray_scott")
 
 
 def trial(name, run, expected, to_numpy=np.asarray):

@@ -80,7 +80,7 @@ class Pool:
         return buffer
 
     def block_at(self, buffer: Array) -> Block:
-        """The place of a dense array that is not ours. It keeps nothing alive, so use it only while you hold one there."""
+        """The place of a dense array that is not ours. It keeps nothing alive: use it only while you hold one."""
         key = buffer.ctypes.data, buffer.nbytes
         if (block := self._foreign.pop(key, None)) is None:
             if len(self._foreign) >= FOREIGN_BLOCKS:
