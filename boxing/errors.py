@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-_LIBRARIES = ("boxing", "numpy", "opt_einsum", "runpy", "contextlib")
+_LIBRARIES = ("boxing", "numpy", "opt_einsum", "runpy", "contextlib", "functools")
 _blamed = ContextVar("blamed", default="")
 
 

@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 
@@ -298,3 +299,16 @@ def test_drawing_never_hides_the_shard_that_holds_most(place):
     assert "Shards have from 1 to 500 of dim 0." in lines
     bands = [line.split()[0].split(":") for line in lines if "|" in line]
     assert [stop for _, stop in bands] == [*(start for start, _ in bands[1:]), "546"]
+
+
+def test_the_norm_of_split_gradients_is_credited_to_the_optimisers_line():
+    mesh, g = bx.Mesh(tp=4), bx.Graph()
+    x = g.input("x", (8, 16), "float32", mesh.layout())
+    w = g.variable("w", (16, 32), "float32", mesh.layout(S(1)))
+    gradients = bx.grad(np.tanh(x @ w).sum(), [w])
+    bx.optim.SGD(0.1, clip_norm=1.0).step(g, [w], gradients)
+    step = f"{__file__}:{inspect.currentframe().f_lineno - 1}"
+    lines = json.loads(bx.compile(g).to_json())["lines"]
+    assert {line["source"].rpartition(":")[0] for line in lines} == {__file__}
+    # 2N(n-1) for one float32.
+    assert {line["source"]: line["bytes_received"] for line in lines if line["collectives"]} == {step: 2 * 4 * 3}
