@@ -87,7 +87,9 @@ class Provenance:
             helped = [reason for reason in requests if reason.is_boxing and not reason.pinned]
             requests = [reason for reader in readers for reason in _request(reader)]
         owed = self._owed.get(value, ())
-        needs = [_need(reader, value, target) for reader in readers if not isinstance(reader.op, To)]
+        needs = [
+            _need(reader, value, self._made.get(value), target) for reader in readers if not isinstance(reader.op, To)
+        ]
         calls = [reason for reason in (*requests, *owed) if reason.is_boxing]
         arisen = [reason for reason in owed if not reason.asked]
         reasons = [*calls, *arisen, *requests, *needs]
@@ -126,8 +128,8 @@ def _request(node: Node) -> Reasons:
     return ()
 
 
-def _need(reader: Node, value: Value, target: Layout) -> _Reason:
+def _need(reader: Node, value: Value, source: Layout | None, target: Layout) -> _Reason:
     if isinstance(reader.op, Sink):
         return _Reason(reader.source, f"{reader.op.name} {reader.op.key.strip()} can't keep a pending reduction")
-    verb = "needs" if target.splits or target.partial else "replicates"
+    verb = "needs" if target.splits or target.partial or (source and not source.splits) else "replicates"
     return _Reason(reader.source, f"{reader.op.name} {verb} {value.label} as {target}")

@@ -312,3 +312,11 @@ def test_the_norm_of_split_gradients_is_credited_to_the_optimisers_line():
     assert {line["source"].rpartition(":")[0] for line in lines} == {__file__}
     # 2N(n-1) for one float32.
     assert {line["source"]: line["bytes_received"] for line in lines if line["collectives"]} == {step: 2 * 4 * 3}
+
+
+def test_settling_a_pending_sum_is_not_called_replicating():
+    mesh, g = bx.Mesh(x=4), bx.Graph()
+    g.output("y", np.tanh(g.input("a", (10,), "float64", mesh.layout(P()))), mesh.layout())
+    plan = bx.compile(g)
+    assert plan.bytes_received == 2 * 80 * 3
+    assert "tanh needs it as (B)" in str(plan) and "replicate" not in str(plan)
