@@ -83,15 +83,23 @@ def _rows(folds: list[list[Transfer]]) -> list[str]:
         chief, shares = max(repeats, key=lambda transfer: transfer.bytes_received), _shares(repeats)
         kind = chief.kind if len(repeats) == 1 else f"{len(repeats):,} x {chief.kind}"
         where = f"{shares_in_words(shares)}:" if len(shares) > 1 else short_line(chief.cause.sources[0])
-        why = f"{where} {chief.cause.why}"
+        why = f"{where} {_common_words([transfer.cause.why for transfer in repeats])}"
         if all(len(transfer.members) == 1 for transfer in repeats):
-            why = why.replace(f" {chief.members[0].before.label} as (", " it as (")
+            label = _common_words([transfer.members[0].before.label for transfer in repeats])
+            why = why.replace(f" {label} as (", " it as (")
         places = numbers([transfer.number for transfer in repeats]).partition(" (")[0]
         rows.append([places, kind, chief.over, size(_bytes_of(repeats)), _carried(repeats), why])
     lines = table(rows, right=[3])
     if rest := [transfer for repeats in largest[MOST_LINES:] for transfer in repeats]:
         lines.append(f" and {len(rest):,} smaller ones, {size(_bytes_of(rest))} in all, which plan.explain() lists")
     return lines
+
+
+def _common_words(texts: list[str]) -> str:
+    """The first text, with a star for each number in which the others differ."""
+    parts = [re.split(r"(\d+)", text) for text in texts]
+    alike = [each for each in parts if each[::2] == parts[0][::2]]
+    return "".join(same[0] if len(set(same)) == 1 else "*" for same in zip(*alike))
 
 
 def _carried(repeats: list[Transfer]) -> str:

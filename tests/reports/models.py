@@ -79,3 +79,12 @@ def hostile():
     g.output(HOSTILE, x, mesh.layout(B))  # </pre><script>window.broken = 1</script>
     g.output(HOSTILE + "2", x + 1)
     return g
+
+
+def gathered_pairs(layers=6):
+    """Each layer gathers two weights of 4 KiB, in one bucket."""
+    mesh, g = bx.Mesh(x=4), bx.Graph()
+    for at in range(layers):
+        for name in "kv":
+            g.output(f"y{name}{at}", np.sort(g.input(f"{name}{at}", (256,), "longdouble", mesh.layout(bx.S(0)))))
+    return bx.compile(g, bucket_bytes=8192)

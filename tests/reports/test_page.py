@@ -341,3 +341,11 @@ def test_the_filter_finds_a_collective_by_its_number_and_by_any_of_its_lines(sho
     page = show(plan)
     page.fill("#find-collective", plan.collectives[0].sources[1].rpartition("/")[2])
     assert len(rows(page, "collectives")) == 1
+
+
+def test_a_folded_row_gives_the_reason_of_every_layer(show):
+    page = show(models.gathered_pairs())
+    (row,) = rows(page, "collectives")
+    assert "sort replicates k* as (B)" in row and size(12 * 4096 * 3) in row
+    page.click("#collectives tr.pick")
+    assert "sort replicates k5 as (B)" in rows(page, "collectives")[-1]

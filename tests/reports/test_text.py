@@ -320,3 +320,10 @@ def test_settling_a_pending_sum_is_not_called_replicating():
     plan = bx.compile(g)
     assert plan.bytes_received == 2 * 80 * 3
     assert "tanh needs it as (B)" in str(plan) and "replicate" not in str(plan)
+
+
+def test_a_folded_row_gives_the_reason_of_every_layer():
+    plan = models.gathered_pairs()
+    assert plan.bytes_received == 12 * 4096 * 3
+    (row,) = (line for line in words(plan) if "6 x all_gather" in line)
+    assert row.endswith("sort replicates k* as (B)")

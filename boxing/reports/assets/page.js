@@ -37,6 +37,13 @@ function commonName(members) {
   return (new Set(first.map(name)).size > 1 ? pattern : name(first[0])) + (others ? ` and ${counted(others, "other")}` : "");
 }
 
+// The text, with a star for each number in which those like it differ.
+function commonWords(text, others) {
+  const pattern = (words) => words.replace(/\d+/g, "*");
+  const alike = [...new Set(others)].filter((other) => pattern(other) === pattern(text)).map((other) => other.split(/(\d+)/));
+  return text.split(/(\d+)/).map((part, at) => (alike.every((other) => other[at] === part) ? part : "*")).join("");
+}
+
 // A row of the table: collectives that repeat one another. With `line`, only that line's part of each.
 function foldOf(repeats, line = null) {
   const own = (collective) => collective.members.filter(({ lines }) => line === null || lines[0] === line);
@@ -63,7 +70,7 @@ function showCollectives() {
   function carries({ repeats, members, member }) {
     const fused = members.length > repeats.length ? `, ${whole(members.length)} tensors fused` : "";
     const change = `${mapOf(member.before).layout} → ${mapOf(member.after).layout}`.replaceAll(" ", "\u00a0");
-    return [commonName(members) + fused, `${change}: ${member.why}`];
+    return [commonName(members) + fused, `${change}: ${commonWords(member.why, members.map(({ why }) => why))}`];
   }
   const columns = [
     { name: "collective", cell: kind, key: ({ repeats }) => repeats[0].number },
