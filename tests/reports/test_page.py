@@ -349,3 +349,14 @@ def test_a_folded_row_gives_the_reason_of_every_layer(show):
     assert "sort replicates k* as (B)" in row and size(12 * 4096 * 3) in row
     page.click("#collectives tr.pick")
     assert "sort replicates k5 as (B)" in rows(page, "collectives")[-1]
+
+
+@pytest.mark.parametrize("width", [1280, 1024])
+def test_the_panels_arrows_stay_in_place_under_titles_of_any_length(show, width):
+    places = set()
+    for axis in "x", "model", "a_long_name_for_an_axis":
+        mesh, g = bx.Mesh(**{axis: 4}), bx.Graph()
+        g.output("y", g.input("x", (8,), "float32", mesh.layout(bx.P())), mesh.layout())
+        buttons = show(bx.compile(g), width).locator("#details .heading button").all()
+        places.add(tuple((box["x"], box["y"]) for box in (button.bounding_box() for button in buttons)))
+    assert len(places) == 1

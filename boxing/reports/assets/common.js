@@ -67,7 +67,7 @@ const sharesOf = (members) => grouped(members, ({ lines }) => lines[0], ({ bytes
 
 // Text that never wraps within a range, such as 128-255.
 const unbroken = (text) =>
-  text.split(/(\d+[-:]\d+)/).map((part, at) => (at % 2 ? html("span", { class: "unbroken" }, part) : part));
+  text.split(/(\d+[-:]\d+|\d[\d,.]* (?:[KMGTP]iB|B|[mµu]?s)\b)/).map((part, at) => (at % 2 ? html("span", { class: "unbroken" }, part) : part));
 
 const wrappingAtDots = (text) => text.split(/(?<=\.)(?!\d)/).flatMap((part) => [...unbroken(part), html("wbr", {})]);
 

@@ -130,7 +130,7 @@ function collectiveDetails(step) {
   const share = ([line, , bytes]) => `${where(line)}\u00a0${percent(bytes, collective.bytes)}`;
   const unseen = `Not drawn: the page holds only the ${whole(plan.traffic.shapes.length)} largest patterns. The whole run's includes it.`;
   return [
-    html("div", { class: "heading" }, html("h2", {}, titleOf(step)), arrows),
+    html("div", { class: "heading" }, html("h2", {}, titleOf(step)), html("div", { class: "arrows" }, arrows)),
     html("p", { id: "why" }, html("span", { class: "badge" }, member.asked ? "asked for" : "inferred"), member.why),
     member.lines.slice(0, 6).map(sourceLine),
     member.lines.length > 6 && html("p", { class: "quiet" }, `and ${counted(member.lines.length - 6, "more line")}`),
