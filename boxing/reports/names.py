@@ -24,8 +24,7 @@ class _Landmark(NamedTuple):
 
 def tensor_names(program: Program) -> dict[Value, str]:
     """An input's or output's own name. Otherwise the op's, with the variable that it is for or the input before it."""
-    given = _given(program)
-    return _by_origin(program) | _by_update(program, given) | given
+    return _by_origin(program) | _by_update(program) | _given(program)
 
 
 def _given(program: Program) -> dict[Value, str]:
@@ -71,7 +70,7 @@ def _described(node: Node, result: Value, nearest: _Landmark | None, names: dict
     return f"{result.label} {'after' if nearest.distance else 'of'} {nearest.key}"
 
 
-def _by_update(program: Program, given: dict[Value, str]) -> dict[Value, str]:
+def _by_update(program: Program) -> dict[Value, str]:
     """A gradient goes by the variable that it is sent to update."""
     updates: dict[Value, str] = {}
     names = {}
@@ -80,7 +79,7 @@ def _by_update(program: Program, given: dict[Value, str]) -> dict[Value, str]:
             updates[node.args[0]] = node.op.key
         elif isinstance(node.op, Collective):
             for arg, result in zip(node.args, node.results):
-                if result in updates and result not in given:
+                if result in updates:
                     updates[arg] = updates[result]
                     names[arg] = names[result] = f"{result.label} for {updates[result]}"
         elif (node.op.elementwise or is_view(node) or isinstance(node.op, _Moves)) and (

@@ -327,3 +327,15 @@ def test_a_folded_row_gives_the_reason_of_every_layer():
     assert plan.bytes_received == 12 * 4096 * 3
     (row,) = (line for line in words(plan) if "6 x all_gather" in line)
     assert row.endswith("sort replicates k* as (B)")
+
+
+@pytest.mark.parametrize("zero", [0, 1, 2, 3])
+def test_a_gradient_goes_by_its_weight_and_not_the_optimisers_state(zero):
+    mesh, g, optimizer = bx.Mesh(dp=4), bx.Graph(), bx.optim.AdamW(zero=zero, axes="dp")
+    x = g.input("x", (512, 16), "float32", mesh.layout(S(0)))
+    w = optimizer.weight(g, "w", (16, 32), "float32", mesh.layout())
+    optimizer.step(g, [w], bx.grad(np.tanh(x @ w).sum(), [w]))
+    collectives = json.loads(bx.compile(g).to_json())["collectives"]
+    (gradient,) = (tensor for each in collectives if each["reduction"] for tensor in each["tensors"])
+    assert gradient["name"] == "matmul for w"
+    assert gradient["bytes_received"] == (1 if zero else 2) * 16 * 32 * 4 * 3
