@@ -65,9 +65,10 @@ function grouped(items, keyOf, figure) {
 
 const sharesOf = (members) => grouped(members, ({ lines }) => lines[0], ({ bytes }) => bytes);
 
-// Text that never wraps within a range, such as 128-255.
+// Text that never wraps within a range, such as 128-255, or between a figure and its unit.
+const WHOLE = /(\d+[-:]\d+|\d[\d,.]* (?:[KMGTP]iB|B|[mµu]?s)\b)/;
 const unbroken = (text) =>
-  text.split(/(\d+[-:]\d+|\d[\d,.]* (?:[KMGTP]iB|B|[mµu]?s)\b)/).map((part, at) => (at % 2 ? html("span", { class: "unbroken" }, part) : part));
+  text.split(WHOLE).map((part, at) => (at % 2 ? html("span", { class: "unbroken" }, part) : part));
 
 const wrappingAtDots = (text) => text.split(/(?<=\.)(?!\d)/).flatMap((part) => [...unbroken(part), html("wbr", {})]);
 
