@@ -11,6 +11,7 @@ from boxing.frontend.functions import team_for
 from boxing.frontend.moves import moved
 from boxing.ir import Spec
 from boxing.ir.spec import fitted
+from boxing.layouts import Layout
 from boxing.passes.options import Options
 
 _OPTIONS = Options()
@@ -22,6 +23,8 @@ def reshard(arrays: Any, layout: Any) -> Any:
     `layout` is one for all, or a list or dict with one for each. All the arrays travel in one fused
     plan, which is compiled on the first call and reused for the same shapes, dtypes and layouts.
     """
+    if isinstance(arrays, Array) and isinstance(layout, Layout):
+        return _reshard_all([arrays], [layout])[0]
     if isinstance(arrays, Mapping):
         if isinstance(layout, Mapping) and layout.keys() == arrays.keys():
             layout = [layout[key] for key in arrays]
@@ -33,9 +36,9 @@ def reshard(arrays: Any, layout: Any) -> Any:
 
 
 def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
-    if not isinstance(layouts, list | tuple | Mapping):
+    if not isinstance(layouts, (list, tuple, Mapping)):
         layouts = [layouts] * len(arrays)
-    if isinstance(layouts, Mapping) or len(layouts) != len(arrays):
+    if not isinstance(layouts, (list, tuple)) or len(layouts) != len(arrays):
         raise ArgumentError("the layouts don't pair up with the arrays. Give one layout, or one for each array.")
     moves = []
     for array, layout in zip(arrays, layouts):
@@ -49,11 +52,13 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
         moves.append((spec, array.layout, layout))
     if not arrays:
         return []
-    comm = arrays[0].storage.type.comm
-    if any(array.storage.type.comm != comm for array in arrays):
+    values = [array.storage for array in arrays]
+    comm = values[0].type.comm
+    if len(values) > 1 and any(value.type.comm != comm for value in values):
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
     transport = "simulate" if comm is None else "auto"
-    results = moved([array.storage for array in arrays], moves, team_for(comm, transport), transport, 600, _OPTIONS)
+    results = moved(values, moves, team_for(comm, transport), transport, 600, _OPTIONS)
     for result, layout in zip(results, layouts):
-        result.type = result.type._replace(layout=layout)
-    return [Array(result) for result in results]
+        if result.type.layout is not layout:
+            result.type = result.type._replace(layout=layout)
+    return list(map(Array, results))
