@@ -76,11 +76,13 @@ class Nest:
             first, rows = nest.enter_context(code.chunks(lengths[-1], self.together))
             runs = self._moved(runs, first, {number: down[number] for number in self.strides})
             sweeps = list(self._sweeps())
+            # Where NumPy's loops run, their sweeps alone prefetch: the others have no time to spare.
+            all_prefetch = len(sweeps) > 1 and not any(isinstance(step, Delegated) for step in self.steps.values())
             for numbers in sweeps:
                 if self._is_once_a_row(numbers[0]):
                     self._tile(numbers, {n: run._replace(stride=int(down[n])) for n, run in runs.items()}, rows, [])
                 else:
-                    self._sweep(numbers, runs, rows, down, len(sweeps) > 1)
+                    self._sweep(numbers, runs, rows, down, all_prefetch)
         for number in totals:
             self._finish(number, starts[number])
         return code.text()
@@ -116,7 +118,7 @@ class Nest:
         yield sweep
 
     def _sweep(
-        self, numbers: list[int], runs: dict[int, Run], rows: Count, down: dict[int, Count], has_others: bool
+        self, numbers: list[int], runs: dict[int, Run], rows: Count, down: dict[int, Count], all_prefetch: bool
     ) -> None:
         code, folds = self.code, [number for number in numbers if number in self.sums]
         of_rows, columns = ([number for number in folds if self.levels[number] == level] for level in (ROW, COLUMN))
@@ -125,7 +127,7 @@ class Nest:
         with code.chunks(rows, 1) as (index, _):
             row = self._moved(runs, index, down)
             self._reset_sums(of_rows)
-            ahead = self._ahead(row, down) if self.prefetches and (delegates or has_others) else {}
+            ahead = self._ahead(row, down) if self.prefetches and (delegates or all_prefetch) else {}
             tile = min(TILE, self.recipe.block)
             # With no rows there is one sweep, so every tile can use the same scratch.
             along = {n: run.stride for n, run in row.items() if n in self.strides or self.recipe.row_dims}
