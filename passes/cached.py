@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from boxing import disk_cache
-from boxing.ir import Program
+from boxing.ir import DType, Program
 from boxing.ir.digest import digest
 from boxing.passes.gc_pause import collector_paused
 from boxing.passes.lowering import lower
@@ -22,6 +25,14 @@ from boxing.schedule.steps import Lowered
 
 T = TypeVar("T")
 WORTH_SECONDS = 0.002
+
+
+def _by_name(dtype: DType) -> Any:
+    """Pickle would make a copy of a dtype, which misses the quick paths that compare dtypes by identity."""
+    return (np.dtype, (dtype.char,)) if dtype.isbuiltin else dtype.__reduce__()
+
+
+_DTYPES = {type(np.dtype(char)): _by_name for char in "?bBhHiIlLqQefdFD"}
 
 
 def compilation_of(recorded: Program, options: Options) -> Compilation:
@@ -64,7 +75,9 @@ def _remembered(key: str, make: Callable[[], T], shared: Sequence[object] = ()) 
         file = io.BytesIO()
         # A composite's steps may hold a closure.
         with suppress(pickle.PicklingError, AttributeError, TypeError, RecursionError), collector_paused():
-            (_Writer(file, shared) if shared else pickle.Pickler(file)).dump(made)
+            writer = _Writer(file, shared) if shared else pickle.Pickler(file)
+            writer.dispatch_table = copyreg.dispatch_table | _DTYPES  # type: ignore[operator]
+            writer.dump(made)
             disk_cache.write(key, file.getvalue())
     return made
 

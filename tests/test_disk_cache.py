@@ -38,6 +38,15 @@ def test_a_plan_is_found_again_only_for_the_same_program_and_options(folder):
         assert compiles()
 
 
+def test_a_plan_that_is_read_back_has_numpys_own_dtypes(folder):
+    def plan():
+        g = bx.Graph()
+        g.output("y", g.input("x", X.shape, X.dtype, ROWS) * 2)
+        return bx.compile(g)
+
+    assert all(plan().simulate(x=X)["y"].dtype is X.dtype for _ in range(2))
+
+
 def test_a_users_callable_never_goes_to_disk(folder):
     def mapped(x):
         return bx.local_map(abs_of, x, in_layouts=ROWS, out=(x.shape, x.dtype, ROWS))
