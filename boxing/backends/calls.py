@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.backends.llvm import jit
+from boxing.backends.llvm.builtin import builtin_driver
 from boxing.backends.views import ABSOLUTE, View
 from boxing.ir import Array
 
@@ -69,11 +70,9 @@ def driver(may_raise: bool = False) -> Callable[[int, int, int], int | None]:
     return jit.function_of(_DRIVER, 3, may_raise, ctypes.c_void_p)
 
 
-def unchecked_driver() -> Callable[..., int | None]:
-    """`driver()` for arguments that are ctypes values already."""
-    function = ctypes.CFUNCTYPE(ctypes.c_void_p)(jit.address_of(_DRIVER))
-    function.argtypes = None  # type: ignore[assignment]
-    return function
+def bound_driver(first: int, end: int) -> Callable[[int], int]:
+    """`driver()` for fixed addresses, which is quicker to call."""
+    return builtin_driver(jit.address_of(_DRIVER), first, end)
 
 
 def link(calls: Sequence[NativeCall]) -> tuple[Array, Array]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_int64, c_void_p
 from functools import partial
 from itertools import count, groupby
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from boxing.backends.calls import HEADER, CallList, NativeCall, Thunk, call_each, link, unchecked_driver
+from boxing.backends.calls import HEADER, CallList, NativeCall, Thunk, bound_driver, call_each, driver, link
 from boxing.backends.errstate import honouring_errstate
 from boxing.backends.llvm import jit, numpy_calls
 from boxing.ir import Array
@@ -95,10 +94,8 @@ def _pieces(call: Thunk) -> list[_Piece]:
 
 def _stretch(steps: list[tuple[Thunk, list[_Piece]]], runs: Runs) -> Thunk:
     words = np.concatenate([piece.words for _, pieces in steps for piece in pieces])
-    first, number = words.ctypes.data, c_int64()
-    # Arguments that are converted once, and no prototype to check them against, save a quarter of the call's cost.
-    native = unchecked_driver()
-    arguments = c_void_p.from_param(first), c_void_p.from_param(first + words.nbytes), number
+    first = words.ctypes.data
+    native = bound_driver(first, end := first + words.nbytes)
     by_address, address = {}, first
     for step, pieces in steps:
         for piece in pieces:
@@ -106,13 +103,12 @@ def _stretch(steps: list[tuple[Thunk, list[_Piece]]], runs: Runs) -> Thunk:
             address += piece.words.nbytes
 
     def run() -> None:
-        number.value = runs.count
-        stopped = native(*arguments)
+        stopped: int | None = native(runs.count)
         while stopped:
             step, piece = by_address[stopped]
             assert piece.finish is not None
             _as_step(step, piece.finish, int(words[(stopped - first) // words.itemsize + HEADER - 1]))
-            stopped = native(c_void_p(stopped + piece.words.nbytes), *arguments[1:])
+            stopped = driver()(stopped + piece.words.nbytes, end, runs.count)
 
     def one_by_one() -> None:
         for step, _ in steps:

@@ -153,7 +153,11 @@ class Array(Interchange):
     @property
     def local(self) -> NDArray | None:
         """This rank's shard, or None outside the mesh. It is read-only if the array was recorded."""
-        return reading.local(self.given) if self.given else self.shards.get(self.storage.type.rank)
+        if (given := self.given) is None:
+            return self.shards.get(self.storage.type.rank)
+        given.expose()
+        buffer = given.buffers.get(given.type.rank)
+        return None if buffer is None else buffer[...]
 
     @property
     def shards(self) -> dict[int, NDArray]:

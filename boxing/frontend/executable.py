@@ -22,6 +22,7 @@ from boxing.frontend.variables import Variables, VariableStore, unset_error
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
+from boxing.passes.lowering.limits import BORROW_BYTES
 from boxing.runtime.arrays.loans import Loans
 from boxing.runtime.arrays.pool import Pool
 from boxing.runtime.arrays.shards import ArrayType, Shards
@@ -181,8 +182,6 @@ class Executable:
     def _run(self, calls: list[Thunk]) -> None:
         if not self._ready:
             self._prepare()
-        if rehearsal.current:
-            rehearsal.current.note_start(self._program)
         self._run_counter.count += 1
         call = None
         try:
@@ -233,6 +232,8 @@ class Executable:
             for space, view, shape, dtype, size in parts:
                 if made and space in made:
                     buffers[space[1]] = made[space]
+                elif size < BORROW_BYTES:
+                    buffers[space[1]] = view.copy()
                 else:
                     buffers[space[1]] = buffer = take(shape, dtype, size)
                     buffer[...] = view
@@ -354,7 +355,9 @@ class Executable:
 
     def _prepare(self) -> None:
         self._require_runnable()
-        self._ready = not self._debug
+        self._ready = not (self._debug or rehearsal.current)
+        if rehearsal.current:
+            rehearsal.current.note_start(self._program)
         if self._debug:
             for port in self._ports.values():
                 check_replicas(port, port.views, self._team)

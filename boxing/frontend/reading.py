@@ -27,13 +27,6 @@ def by_rank(shards: Shards) -> Buffers:
     return {rank: buffer[...] for rank, buffer in shards.buffers.items()}
 
 
-def local(shards: Shards) -> NDArray | None:
-    """This rank's shard, or None outside the mesh."""
-    shards.expose()
-    buffer = shards.buffers.get(shards.type.rank)
-    return None if buffer is None else buffer[...]
-
-
 def is_whole(shards: Shards) -> bool:
     """Whether each rank of the mesh has the whole value."""
     fitted = shards.type.fitted

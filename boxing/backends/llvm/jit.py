@@ -74,6 +74,12 @@ def address_of(text: str) -> int:
         return _compiler().address_of(text)
 
 
+def add_symbol(name: str, address: int) -> None:
+    """Let later texts call this function by name."""
+    with _compiling:
+        _compiler().llvm.add_symbol(name, address)
+
+
 @cache
 def function_of(text: str, count: int, may_raise: bool = False, result: Any = None) -> Callable[..., Any]:
     """A function of `count` addresses. One that may raise keeps the GIL, as only then does ctypes look for an error."""
