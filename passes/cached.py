@@ -76,7 +76,7 @@ def _remembered(key: str, make: Callable[[], T], shared: Sequence[object] = ()) 
         # A composite's steps may hold a closure.
         with suppress(pickle.PicklingError, AttributeError, TypeError, RecursionError), collector_paused():
             writer = _Writer(file, shared) if shared else pickle.Pickler(file)
-            writer.dispatch_table = copyreg.dispatch_table | _DTYPES  # type: ignore[operator]
+            writer.dispatch_table = copyreg.dispatch_table | _DTYPES
             writer.dump(made)
             disk_cache.write(key, file.getvalue())
     return made

@@ -85,7 +85,7 @@ class Pool:
         if (block := self._foreign.pop(key, None)) is None:
             if len(self._foreign) >= FOREIGN_BLOCKS:
                 self._foreign.pop(next(iter(self._foreign))).discard()
-            block = Block(np.frombuffer((ctypes.c_byte * key[1]).from_address(key[0]), np.uint8))
+            block = Block(np.asarray((ctypes.c_uint8 * key[1]).from_address(key[0])))
         self._foreign[key] = block
         return block
 

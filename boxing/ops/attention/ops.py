@@ -201,8 +201,8 @@ def _dense(q: Array, k: Array, v: Array, causal: bool = False) -> Array:
     scores = q @ k.mT * q.shape[-1] ** -0.5
     if causal:
         scores = np.where(np.tri(q.shape[-2], k.shape[-2], k.shape[-2] - q.shape[-2], bool), scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True) @ v  # type: ignore[no-any-return]
+    weights = np.exp(scores - (peaks := scores.max(-1, keepdims=True)))
+    return np.where(peaks == -np.inf, 0, weights / weights.sum(-1, keepdims=True)) @ v  # type: ignore[no-any-return]
 
 
 @overloaded
