@@ -52,6 +52,9 @@ class PlanCache:
 
     def variant(self, outline: Outline, kept: Collection[Version], settings: Settings, upcoming: Upcoming) -> Variant:
         """The results in `kept` are outputs, and other inputs are donated. `upcoming` stretches are to run next."""
+        # Donating an input that no result can replace gains nothing, and would cost a plan of its own.
+        made = {version.type.base for version in outputs_of(outline, kept)}
+        kept = {*kept, *[version for version in outline.inputs if version.type.base not in made]}
         states = tuple([(version in kept, version.layout, version.placed) for version in outline.numbers])
         key = outline.key, states, settings
         stretch = self._stretches.pop(key, None)
