@@ -22,7 +22,6 @@ from boxing.frontend.variables import Variables, VariableStore, unset_error
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Program, Shape
 from boxing.ir.structure import Check, Input, Output
-from boxing.passes.lowering.limits import BORROW_BYTES
 from boxing.runtime.arrays.loans import Loans
 from boxing.runtime.arrays.pool import Pool
 from boxing.runtime.arrays.shards import ArrayType, Shards
@@ -232,8 +231,6 @@ class Executable:
             for space, view, shape, dtype, size in parts:
                 if made and space in made:
                     buffers[space[1]] = made[space]
-                elif size < BORROW_BYTES:
-                    buffers[space[1]] = view.copy()
                 else:
                     buffers[space[1]] = buffer = take(shape, dtype, size)
                     buffer[...] = view
