@@ -15,14 +15,8 @@ from benchmarks.frame.spec import Form
 from benchmarks.programs import PROGRAMS
 
 
-def checked_later(prepare, name):
-    """The frame checks a trial when it is prepared, which would leave nothing for the first call to compile."""
-    trial, checks = prepare(name), [lambda: None]
-    return replace(trial, check=lambda: checks.pop()() if checks else trial.check())
-
-
 def entry_of(name, prepare, launcher):
-    contestant = Contestant(name, checked_later, (launcher,), {"": {"prepare": prepare}})
+    contestant = Contestant(name, suite.checked_later, (launcher,), {"": {"prepare": prepare}})
     return Entry(Form(contestant, launcher, ""))
 
 

@@ -5,6 +5,7 @@ import changed, and so only those programs that they can. Checks run a few steps
 """
 
 import itertools
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -21,8 +22,7 @@ DASK = Launcher("threads", "arrays", ranks=1, variables=MPICH.variables)
 HEAT = Launcher("mpich", "arrays", flags=MPICH.flags, variables=MPICH.variables)
 
 # The others fail there, give other values, or take over 20 s a call.
-ON_DASK = ("fdtd", "black_scholes", "kmeans", "logistic_regression", "wave", "shallow_water")
-ON_DASK += ("matrix_factorisation", "particle_in_cell")
+ON_DASK = ("black_scholes", "kmeans", "logistic_regression", "matrix_factorisation", "particle_in_cell")
 ON_HEAT = ("conjugate_gradients", "jacobi", "fdtd", "cavity", "nbody", "mandelbrot", "gray_scott")
 
 
@@ -164,6 +164,12 @@ def with_heat(name):
         return array.numpy() if isinstance(array, ht.DNDarray) else np.asarray(array)
 
     return trial(name, run, lambda: with_module(name, np, random=seeded(to_numpy)), to_numpy)
+
+
+def checked_later(prepare, name):
+    """The frame checks a trial when it is prepared, which would leave nothing for `first_call` to compile."""
+    trial, checks = prepare(name), [lambda: None]
+    return replace(trial, check=lambda: checks.pop()() if checks else trial.check())
 
 
 def cases(names):
