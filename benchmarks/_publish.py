@@ -28,7 +28,7 @@ def races(paths):
                 sys.exit(f"{name} in {path} was a quick run, or a contestant failed. Run it again in full.")
             earlier = merged.get(name, {}).get("cases", {})
             merged[name] = benchmark | {"cases": earlier | benchmark["cases"]}
-    return {name: benchmark for name, benchmark in merged.items() if benchmark["targets"] or benchmark["geometric_means"]}
+    return {name: each for name, each in merged.items() if each["targets"] or each["geometric_means"]}
 
 
 def peers_in(summary):
