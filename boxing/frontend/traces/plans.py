@@ -50,10 +50,17 @@ class PlanCache:
         self._values: dict[tuple[int, int, int], set[Any]] = {}
         """Those that each parameter has had, by its call's token, the call's count in its stretch, and its place."""
 
-    def variant(self, outline: Outline, kept: Collection[Version], settings: Settings, upcoming: Upcoming) -> Variant:
-        """The results in `kept` are outputs, and other inputs are donated. `upcoming` stretches are to run next."""
+    def variant(
+        self,
+        outline: Outline,
+        kept: Collection[Version],
+        outputs: Sequence[Version],
+        settings: Settings,
+        upcoming: Upcoming,
+    ) -> Variant:
+        """`outputs` are the results in `kept`. Inputs not in it are donated. `upcoming` stretches are to run next."""
         # Donating an input that no result can replace gains nothing, and would cost a plan of its own.
-        made = {version.type.base for version in outputs_of(outline, kept)}
+        made = {version.type.base for version in outputs}
         kept = {*kept, *[version for version in outline.inputs if version.type.base not in made]}
         states = tuple([(version in kept, version.layout, version.placed) for version in outline.numbers])
         key = outline.key, states, settings

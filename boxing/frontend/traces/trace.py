@@ -178,7 +178,7 @@ class Trace:
             return
         has_begun = False
         try:
-            runner, feeds, placed = self._plans.variant(outline, kept, settings, upcoming)
+            runner, feeds, placed = self._plans.variant(outline, kept, outputs, settings, upcoming)
             runner.load()
             has_begun = True
             values = [each.whole if each.storage is None else each.storage for each in inputs]
