@@ -11,7 +11,6 @@ from boxing.frontend.functions import team_for
 from boxing.frontend.moves import moved
 from boxing.ir import Spec
 from boxing.ir.spec import fitted
-from boxing.layouts import Layout
 from boxing.passes.options import Options
 
 _OPTIONS = Options()
@@ -23,8 +22,6 @@ def reshard(arrays: Any, layout: Any) -> Any:
     `layout` is one for all, or a list or dict with one for each. All the arrays travel in one fused
     plan, which is compiled on the first call and reused for the same shapes, dtypes and layouts.
     """
-    if isinstance(arrays, Array) and isinstance(layout, Layout):
-        return _reshard_all([arrays], [layout])[0]
     if isinstance(arrays, Mapping):
         if isinstance(layout, Mapping) and layout.keys() == arrays.keys():
             layout = [layout[key] for key in arrays]
@@ -54,7 +51,7 @@ def _reshard_all(arrays: Sequence[Array], layouts: Any) -> list[Array]:
         return []
     values = [array.storage for array in arrays]
     comm = values[0].type.comm
-    if len(values) > 1 and any(value.type.comm != comm for value in values):
+    if any(value.type.comm != comm for value in values):
         raise ArgumentError("these arrays lie on different communicators. Reshard those of each in a call of its own.")
     transport = "simulate" if comm is None else "auto"
     results = moved(values, moves, team_for(comm, transport), transport, 600, _OPTIONS)
