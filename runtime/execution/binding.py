@@ -80,24 +80,31 @@ def _blocks(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
 
 
 class LocalBinder:
-    """Binds `Compute`, `Copy` and `Reduce` steps that never run at the same time, so they can share scratch."""
+    """Binds `Compute`, `Copy` and `Reduce` steps that never run at the same time."""
 
     def __init__(self, memory: Memory, backend: Backend) -> None:
-        self._memory, self._backend = memory, backend
-        self._scratch: dict[int, Array] = {}
+        self._memory, self._backend, self._reducer = memory, backend, Reducer()
 
     def bind(self, step: Compute | Copy | Reduce) -> Thunk:
         memory = self._memory
         if isinstance(step, Copy):
             return (bind_packet_copy if step.varlen else bind_copy)(memory[step.source], memory[step.target])
         if isinstance(step, Reduce):
-            return self._bind_reduce(step, [memory[ref] for ref in step.sources], memory[step.target])
+            return self._reducer.bind(step, [memory[ref] for ref in step.sources], memory[step.target])
         outs = [memory[ref] for ref in step.outs]
         if not any(out.size for out in outs):
             return nothing
         return self._backend.bind(step.op, step.shard, [memory[ref] for ref in step.args], outs)
 
-    def _bind_reduce(self, step: Reduce, sources: list[Array], target: Array) -> Thunk:
+
+class Reducer:
+    """Binds reductions that never run at the same time, so they can share scratch."""
+
+    def __init__(self) -> None:
+        self._scratch: dict[int, Array] = {}
+
+    def bind(self, step: Reduce, sources: list[Array], target: Array) -> Thunk:
+        """The arrays stand for the step's own."""
         if not target.size:
             return nothing
         if step.reduction == PICK and target.real.itemsize > 8:
@@ -106,7 +113,7 @@ class LocalBinder:
         elif step.reduction == PICK:
             # Read as a signed integer, the -0.0 that stands for a missing element is less than any other float.
             parts = zip(*map(_as_integers, (target, *sources)))
-            return in_turn([self._bind_reduce(step._replace(reduction="max"), rest, first) for first, *rest in parts])
+            return in_turn([self.bind(step._replace(reduction="max"), rest, first) for first, *rest in parts])
         if all(array.flags.c_contiguous for array in (*sources, target)):
             sources, target = [source.reshape(-1) for source in sources], target.reshape(-1)
         work = accumulator(target.dtype)
