@@ -24,12 +24,21 @@ def _blas() -> ThreadpoolController:
 
 
 @cache
-def _has_avx512() -> bool:
+def _extensions() -> set[str]:
     extensions = np.show_config("dicts").get("SIMD Extensions", {})
-    return not {"X86_V4", "AVX512_SKX"}.isdisjoint([*extensions.get("baseline", ()), *extensions.get("found", ())])
+    return {*extensions.get("baseline", ()), *extensions.get("found", ())}
+
+
+def has_avx512() -> bool:
+    return not _extensions().isdisjoint(["X86_V4", "AVX512_SKX"])
+
+
+def has_fma() -> bool:
+    """Whether it is an x86 processor with fused products."""
+    return not _extensions().isdisjoint(["X86_V3", "FMA3"])
 
 
 def of_this_process() -> Capabilities:
     if not jit.available():
         return Capabilities(False, False)
-    return Capabilities(True, _has_avx512() and {library.num_threads for library in _blas().lib_controllers} == {1})
+    return Capabilities(True, has_avx512() and {library.num_threads for library in _blas().lib_controllers} == {1})

@@ -6,11 +6,14 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
 from boxing.ir import Node, Program, Shape, Spec, Value
 from boxing.ir.program import Links, link
 from boxing.ir.rewriting import without_unread
 from boxing.ir.structure import Assign, Variable
 from boxing.layouts import Layout
+from boxing.ops.elementwise.ufuncs import Ufunc
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.shape.joining import Concatenate
 from boxing.ops.shape.reshaping import Reshape
@@ -27,6 +30,7 @@ CALL_ELEMENTS = 6000
 """Calling NumPy takes as long as a simple op on this many elements."""
 WORTH_ELEMENTS = 1 << 16
 """The least work, for each step in a run, that repays building a kernel. Equal kernels count together."""
+_FASTER_COMPILED = np.exp, np.log, np.power
 
 
 def fuse_kernels(program: Program, reproducible: bool = False) -> Program:
@@ -117,6 +121,8 @@ class _Builder:
     def _saves_time(self, group: Group) -> bool:
         (node, member), *others = group.members.items()
         if others or any(arg in self.joins for arg in node.args):
+            return True
+        if isinstance(member.op, Ufunc) and member.op.ufunc in _FASTER_COMPILED and node.results[0].dtype == np.float64:
             return True
         # NumPy reduces columns by one call of its loop for each row.
         if member.level == COLUMN and not isinstance(member.op, SumOfProducts):

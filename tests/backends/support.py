@@ -18,6 +18,7 @@ def fuse_everything(assign=setattr):
     for module in joins, kernels:
         assign(module, "LONG_ROW", 16)
     assign(loops, "_PREFETCH_FROM", 64)
+    assign(loops, "_ENCLOSED_FROM", 0)
     assign(kernel_groups, "SMALL_COLLECTIVE", 2)
     assign(kernel_groups, "TINY_OP", 8)
     assign(traffic, "SMALLEST_HALO_SHARD", 1)

@@ -15,6 +15,7 @@ from itertools import groupby
 import numpy as np
 
 from boxing.backends.llvm.builder import Count, Function, Lanes, Run
+from boxing.backends.llvm.enclosed import enclosed_loop
 from boxing.backends.llvm.select_ops import Delegated, Fold, Inline, Operand, Translation
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES, Vector, vector_type
 from boxing.backends.views import View
@@ -29,6 +30,7 @@ ROWS_ELEMENTS = 2048
 """How many the rows that are swept together may have, so that they stay in the first-level cache."""
 _PREFETCH_FROM = 1 << 18
 """With fewer elements than this, the arrays are likely to be in the cache."""
+_ENCLOSED_FROM = 1 << 14
 _CACHE_LINE = 64
 
 Loop = tuple[int, dict[int, int]]
@@ -163,10 +165,24 @@ class Nest:
             for each in [*step.operands, number]
         ]
         function, context, data = map(self._extra, step.loop.addresses)
+        if faster := self._enclosed(number, step, operands, count):
+            arrays = ", ".join(f"ptr {run.pointer}" for run in operands)
+            code.lines.append(f"call void {faster}(ptr {function}, ptr {context}, ptr {data}, i64 {count}, {arrays})")
+            return
         pointers = code.array("ptr", [run.pointer for run in operands])
         strides = code.array("i64", [str(run.dtype.itemsize if count == 1 else run.stride) for run in operands])
         arguments = context, pointers, code.array("i64", [str(count)]), strides, data
         code.value(f"call i32 {function}({', '.join(f'ptr {each}' for each in arguments)})")
+
+    def _enclosed(self, number: int, step: Delegated, runs: list[Run], count: Count) -> str | None:
+        """Our own loop for the step, if there is one and it repays compiling."""
+        is_short = isinstance(count, int) and count < LANES
+        if is_short or self.recipe.specs[number].size < _ENCLOSED_FROM or runs[-1].stride != FLOAT64.itemsize:
+            return None
+        if any(run.dtype != FLOAT64 for run in runs):
+            return None
+        address = enclosed_loop(step.ufunc, tuple([run.stride for run in runs[:-1]]))
+        return self._extra(address) if address else None
 
     def _extra(self, address: View | int) -> str:
         self.extras.append(address)

@@ -38,12 +38,19 @@ class Word:
     def at_most(self, other: Word | int) -> Word:
         return Word(self._code, f"select i1 {self < other}, i64 {self}, i64 {other}")
 
+    def __and__(self, other: Word | int) -> Word:
+        return Word(self._code, f"and i64 {self}, {other}")
+
     def pointer(self) -> str:
         return self._code.value(f"inttoptr i64 {self} to ptr")
 
     def read(self) -> Word:
         """The word at this address."""
         return Word(self._code, f"load i64, ptr {self.pointer()}")
+
+    def write(self, value: Word | int) -> None:
+        """Stores a word at this address."""
+        self._code.set(self.pointer(), f"i64 {value}")
 
 
 class Piece(NamedTuple):
@@ -61,6 +68,10 @@ class Routine(Function):
 
     def word(self, value: int | str) -> Word:
         return Word(self, f"bitcast i64 {value} to i64")
+
+    def buffer(self, size: int) -> Word:
+        """The address of this many bytes on the stack."""
+        return Word(self, f"ptrtoint ptr {self.variable(f'[{size} x i8], align 64')} to i64")
 
     def either(self, condition: str, yes: Word | int, no: Word | int) -> Word:
         return Word(self, f"select i1 {condition}, i64 {yes}, i64 {no}")

@@ -55,6 +55,7 @@ class InnerLoop(NamedTuple):
 class Delegated(NamedTuple):
     operands: list[Operand]
     loop: InnerLoop
+    ufunc: np.ufunc
 
 
 Translation = Inline | Fold | Delegated
@@ -131,7 +132,7 @@ def _ufunc(ufunc: Any, operands: list[Operand], recipe: Recipe) -> Translation |
     if given != taken or (ufunc is np.power and taken[0].kind == "i") or BFLOAT16 in dtypes:
         return None
     loop = inner_loop(ufunc, dtypes)
-    return loop and Delegated(operands, loop)
+    return loop and Delegated(operands, loop, ufunc)
 
 
 def _is_power_of_two(operand: Operand) -> bool:
