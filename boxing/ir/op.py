@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class Op(Traits):
 
     @property
     def name(self) -> str:
-        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(self).__name__.lstrip("_")).lower()
+        return _snake_case(type(self).__name__)
 
     def infer(self, *args: Any, **kwargs: Any) -> Spec | Sequence[Spec]:
         """The results' shapes and dtypes, from one `Spec` for each argument."""
@@ -131,6 +131,11 @@ class Op(Traits):
         fields: Iterable[dataclasses.Field[Any]] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         shown = [f"{field.name}={_show(getattr(self, field.name))}" for field in fields if field.repr]
         return f"{self.name}[{', '.join(shown)}]" if shown else self.name
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "_", name.lstrip("_")).lower()
 
 
 def _show(parameter: object) -> str:

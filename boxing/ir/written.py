@@ -7,7 +7,7 @@ from functools import partial
 from boxing.errors import LayoutError
 from boxing.ir.caching import weak_cache
 from boxing.ir.op import Op, result_specs, strategies_of
-from boxing.ir.program import Node, Value
+from boxing.ir.program import Node, Value, by_form
 from boxing.ir.spec import Spec, is_half
 from boxing.ir.strategies import Strategy
 from boxing.ir.structure import Input, Sink, To
@@ -56,11 +56,16 @@ def rounds_to_half(node: Node) -> bool:
     return node.op.only_converts and is_half(node.results[0].dtype)
 
 
+@by_form
+def strategy_as_written(node: Node, *given: Layout | None) -> Strategy | None:
+    return nearest_strategy(node.op, node.specs, given)
+
+
 def extend_written(layouts: dict[Value, Layout | None], node: Node) -> None:
     """Add the layouts of a node's results. None marks a value made from constants alone."""
-    if isinstance(node.op, Input | To):
+    if isinstance(node.op, (Input, To)):
         layouts[node.results[0]] = node.op.layout.fit(node.results[0].shape)
     elif not isinstance(node.op, Sink):
-        strategy = nearest_strategy(node.op, node.specs, tuple([layouts[arg] for arg in node.args]))
+        strategy = strategy_as_written(node, *map(layouts.__getitem__, node.args))
         for index, result in enumerate(node.results):
             layouts[result] = strategy.results[index] if strategy else None

@@ -48,10 +48,11 @@ class Composite(Op):
 
 def placed_steps(node: Node, args: Sequence[Value], layouts: Sequence[Layout]) -> tuple[Program, tuple[Value, ...]]:
     """The nodes that compute `node` in `layouts` from arguments that have layouts, and their results."""
-    op, strategy = node.op, Strategy(tuple([arg.layout for arg in args]), tuple(layouts))
-    if isinstance(op, Composite) and op.decomposes(strategy, *node.specs):
-        return _Decomposition(op, node.specs, strategy, node.source).place(args)
-    results = tuple([result.at(layout) for result, layout in zip(node.results, layouts)])
+    if isinstance(op := node.op, Composite):
+        strategy = Strategy(tuple([arg.layout for arg in args]), tuple(layouts))
+        if op.decomposes(strategy, *node.specs):
+            return _Decomposition(op, node.specs, strategy, node.source).place(args)
+    results = tuple(map(Value.at, node.results, layouts))
     return (Node(op, tuple(args), results, node.source),), results
 
 

@@ -14,15 +14,18 @@ elementwise ones, until they are cheapest to do or are not needed at all.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import islice, product
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, islice, product
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from boxing.cost.model import Topology
 from boxing.errors import LayoutError
-from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir import Node, Program, Spec, Strategy, Value
 from boxing.ir.op import strategies_of
+from boxing.ir.program import link
 from boxing.ir.structure import Sink, To
 from boxing.layouts import PICK, Layout
 from boxing.layouts.volumes import largest_shard
@@ -76,167 +79,260 @@ def _gathers(weights: dict[Node, SplitWeights], chosen: dict[Node, Strategy]) ->
     return sum(each.gathered_by(chosen[node]) for node, each in weights.items())
 
 
+# A step of a sweep depends only on the three kinds of state below. There is one object for each distinct state, so
+# where a program repeats itself, a step is a look-up by identity.
+
+
+@dataclass(eq=False)
+class _Supply:
+    """What making a value in each layout would cost."""
+
+    table: tuple[tuple[Layout, float], ...]
+    seeds: tuple[Layout, ...]
+
+
+@dataclass(eq=False)
+class _Demand:
+    """How many of a value's readers want it in each layout, and how many have not decided."""
+
+    layouts: tuple[Layout, ...]
+    counts: tuple[int, ...]
+    undecided: int
+
+
+@dataclass(eq=False)
+class _Kind:
+    """Nodes that the search can't tell apart."""
+
+    node: Node
+    """One of them."""
+    axes: WorkAxes | None
+    weights: SplitWeights | None
+    own_costs: dict[Strategy, float] = field(default_factory=dict)
+    """Each strategy's own small cost, apart from its boxings."""
+
+
+@dataclass(eq=False)
+class _Decision:
+    kind: _Kind
+    candidates: tuple[Strategy, ...] = ()
+    combinations: tuple[Given, ...] = ()
+    chosen: Strategy | None = None
+
+
+State = TypeVar("State", _Supply, _Demand, _Decision)
+
+
 class _Search:
     def __init__(
         self, program: Program, topology: Topology, parallel: dict[Node, WorkAxes], guarded: dict[Node, SplitWeights]
     ) -> None:
-        self.program, self.topology, self.parallel, self.guarded = program, topology, parallel, guarded
-        self.chosen: dict[Node, Strategy] = {}
-        self.candidates: dict[Node, dict[Strategy, float]] = {}
-        """Each strategy's own small cost, apart from its boxings."""
-        self.combinations: dict[Node, list[Given]] = {}
-        self.tables: dict[Value, dict[Layout, float]] = {}
-        self.seeds: dict[Value, list[Layout]] = {}
-        self.wanted: dict[Value, Counter[Layout]] = {r: Counter() for node in program for r in node.results}
-        self.undecided = Counter(arg for node in program for arg in dict.fromkeys(node.args))
-        self.fixed: dict[Node, Strategy] = {}
+        self.rules = rules = _Rules(topology)
+        readers = link(program).consumers
+        self.supply: dict[Value, _Supply] = dict.fromkeys(readers, rules.state(_Supply, (), ()))
+        self.demand = {value: rules.state(_Demand, (), (), len(each)) for value, each in readers.items()}
+        self.fixed: dict[Node, _Decision] = {}
+        self.open: dict[Node, _Decision] = {}
+        starts: dict[tuple[object, ...], _Decision] = {}
         for node in program:
+            key = node.form, parallel.get(node), guarded.get(node), *map(node.args.index, node.args)
+            if key not in starts:
+                starts[key] = _Decision(_Kind(node, parallel.get(node), guarded.get(node)))
             if (strategy := fixed_strategy(node)) and (not isinstance(node.op, To) or node.op.pinned):
-                self.fixed[node] = strategy
-                self._commit(node, strategy)
+                self.fixed[node], demands = rules.commit(starts[key], strategy, [self.demand[a] for a in node.args])
+                self.demand.update(zip(node.args, demands))
+                for result, layout in zip(node.results, strategy.results):
+                    self.supply[result] = rules.state(_Supply, ((layout, 0.0),), (layout,))
+            else:
+                self.open[node] = starts[key]
 
     def run(self) -> tuple[float, dict[Node, Strategy]]:
         """The best round's strategies, and the cost of their boxings."""
-        best = float("inf"), 0.0, self.chosen
+        tabulate, choose, costs = cache(self.rules.tabulate), cache(self.rules.choose), cache(self.rules.costs)
+        decisions, supply, demand = self.open, self.supply.__getitem__, self.demand.__getitem__
+        chosen = {node: each.chosen for node, each in self.fixed.items() if each.chosen}
+        best = float("inf"), 0.0, chosen
         for _ in range(MAX_ROUNDS):
-            before = dict(self.chosen)
-            self.tabulate()
-            self.choose()
-            if self.chosen == before:
+            for node, decision in decisions.items():
+                decisions[node], made = tabulate(decision, *map(supply, node.args), *map(demand, node.args))
+                self.supply.update(zip(node.results, made))
+            for node, decision in reversed(decisions.items()):
+                args = node.args
+                decisions[node], wanted = choose(decision, *map(supply, args), *map(demand, args + node.results))
+                self.demand.update(zip(args, wanted))
+            decided = [*self.fixed.items(), *reversed(decisions.items())]
+            before, chosen = chosen, {node: each.chosen for node, each in decided if each.chosen}
+            if chosen == before:
                 break
-            boxings = sum(self._downstream_cost(node, strategy) for node, strategy in self.chosen.items())
-            own = sum(self.candidates[node][s] for node, s in self.chosen.items() if node not in self.fixed)
+            boxings, own = map(sum, zip(*[costs(each, *map(demand, node.results)) for node, each in decided]))
             if boxings + own < best[0]:
-                best = boxings + own, boxings, dict(self.chosen)
+                best = boxings + own, boxings, chosen
         return best[1:]
 
-    def tabulate(self) -> None:
-        for node in self.program:
-            if node in self.fixed:
-                for result, layout in zip(node.results, self.fixed[node].results):
-                    self.tables[result], self.seeds[result] = {layout: 0.0}, [layout]
-                continue
-            natural = self._natural_strategies(node)
-            if not natural:
-                continue
-            self._consider(node, natural)
-            costs = self._upstream_costs(node)
-            least = min(costs.values())
-            for index, result in enumerate(node.results):
-                table = self.tables[result] = {}
-                for strategy in sorted(costs, key=costs.__getitem__):
-                    table.setdefault(strategy.results[index], costs[strategy] - least)
-                # Only layouts that keep the user's splits may seed others, or replication would spread.
-                reachable = {strategy.results[index] for strategy in natural}
-                self.seeds[result] = [layout for layout in table if layout in reachable][:MAX_SEEDS]
 
-    def choose(self) -> None:
-        for node in reversed(self.program):
-            if node not in self.candidates:
-                continue
-            for wish in islice(self.wanted[node.results[0]], MAX_SEEDS) if node.results else ():
-                self._consider(node, self._wished_strategies(node, wish))
-            if len(self.candidates[node]) == 1:
-                (best,) = self.candidates[node]
-            else:
-                costs = self._upstream_costs(node)
-                best = min(costs, key=lambda strategy: costs[strategy] + self._downstream_cost(node, strategy))
-            self._commit(node, best)
+class _Rules:
+    """The steps of the search, as pure functions of states."""
 
-    def _seeds_of(self, value: Value) -> list[Layout]:
-        """Its own seeds, and one layout that another reader needs anyway, if that is split as finely."""
-        seeds = self.seeds.get(value, [])
-        shared = [w for w in self.wanted[value] if seeds and w not in seeds and as_fine(w, seeds[0], value.spec)]
-        return seeds + shared[:1]
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._states: dict[tuple[Any, ...], Any] = {}
+        self._least_costs: dict[tuple[Spec, _Supply, tuple[Layout, ...]], float] = {}
 
-    def _natural_strategies(self, node: Node) -> list[Strategy]:
-        seeds = [self._seeds_of(arg) for arg in node.args]
-        if isinstance(node.op, Sink):
-            return [Strategy((seed.without_partial(),), ()) for seed in self.seeds[node.args[0]]]
-        if isinstance(node.op, To):
-            return _soft_boxing(node, seeds[0])
-        if not any(seeds):
-            return []
-        options: list[list[Layout | None]] = [[*each] or [None] for each in seeds]
-        if len(options) <= 3:
-            combinations = list(islice(product(*options), MAX_COMBINATIONS))
-        else:
-            combinations = [tuple(o[min(i, len(o) - 1)] for o in options) for i in range(max(map(len, options)))]
-        self.combinations[node] = combinations
-        specs = node.specs
-        natural = [strategy for given in combinations for strategy in strategies_of(node.op, specs, given)]
+    def state(self, kind: type[State], *fields: Any) -> State:
+        found: State = self._states.get((kind, fields)) or self._states.setdefault((kind, fields), kind(*fields))
+        return found
+
+    def tabulate(self, decision: _Decision, *states: Any) -> tuple[_Decision, Sequence[_Supply]]:
+        """From the arguments' supplies and demands, the results' supplies."""
+        node = decision.kind.node
+        supplies, demands = states[: len(node.args)], states[len(node.args) :]
+        natural, combinations = _natural_strategies(node, supplies, demands)
         if not natural:
-            raise LayoutError(f"{node.op.name} has no way to run on {combinations[0]}. Check its rule.", node.source)
-        return natural
+            return decision, ()
+        candidates = self._considered(decision.kind, decision.candidates, natural)
+        decision = self.state(_Decision, decision.kind, candidates, combinations, decision.chosen)
+        costs = self._upstream_costs(decision, supplies, demands)
+        ranked, least = sorted(zip(costs, candidates), key=itemgetter(0)), min(costs)
+        made = []
+        for index in range(len(node.results)):
+            table: dict[Layout, float] = {}
+            for cost, strategy in ranked:
+                table.setdefault(strategy.results[index], cost - least)
+            # Only layouts that keep the user's splits may seed others, or replication would spread.
+            reachable = {strategy.results[index] for strategy in natural}
+            seeds = [layout for layout in table if layout in reachable][:MAX_SEEDS]
+            made.append(self.state(_Supply, tuple(table.items()), tuple(seeds)))
+        return decision, made
 
-    def _wished_strategies(self, node: Node, wish: Layout) -> list[Strategy]:
-        if isinstance(node.op, To):
-            return _soft_boxing(node, [wish])
-        wish, specs = wish.without_partial(), node.specs
-        return [s for given in self.combinations[node][:MAX_SEEDS] for s in strategies_of(node.op, specs, given, wish)]
-
-    def _consider(self, node: Node, strategies: Iterable[Strategy]) -> None:
-        """Only those that undo fewest of the user's splits are kept."""
-        known = self.candidates.setdefault(node, {})
-        for strategy in strategies:
-            if strategy not in known:
-                known[strategy] = _tie_breaker(node, strategy) / self.topology.bandwidth
-                known[strategy] += inner_weight(node, strategy, self.topology)
-        if node in self.guarded or node in self.parallel:
-            violations = {strategy: self._violations(node, strategy) for strategy in known}
-            fewest = min(violations.values())
-            self.candidates[node] = {strategy: known[strategy] for strategy in known if violations[strategy] == fewest}
-
-    def _violations(self, node: Node, strategy: Strategy) -> tuple[bool, int]:
-        """Whether it repeats a product on several ranks, which is the worse, and how many weights it gathers."""
-        repeats = node in self.parallel and not self.parallel[node] <= work_axes(strategy)
-        return repeats, self.guarded[node].gathered_by(strategy) if node in self.guarded else 0
-
-    def _upstream_costs(self, node: Node) -> dict[Strategy, float]:
-        """For each candidate, the cost of having its arguments ready."""
-        candidates = self.candidates[node]
+    def choose(self, decision: _Decision, *states: Any) -> tuple[_Decision, Sequence[_Demand]]:
+        """From the arguments' supplies and demands and the results' demands, the arguments' new demands."""
+        kind, candidates, count = decision.kind, decision.candidates, len(decision.kind.node.args)
+        if not candidates:
+            return decision, ()
+        supplies, demands, later = states[:count], states[count : 2 * count], states[2 * count :]
+        for wish in later[0].layouts[:MAX_SEEDS] if later else ():
+            candidates = self._considered(kind, candidates, _wished_strategies(decision, wish))
+        decision = _Decision(kind, candidates, decision.combinations, decision.chosen)
         if len(candidates) == 1:
-            return candidates
-        current = self.chosen.get(node)
-        own = dict.fromkeys(zip(node.args, current.args) if current else ())
-        prices: dict[tuple[Value, Layout], float] = {}
-        for arg in dict.fromkeys(node.args):
-            if arg not in self.tables:
-                continue
-            others = tuple([w for w, count in self.wanted[arg].items() if count > ((arg, w) in own)])
-            without = self._least_cost(arg, others)
-            payers = max(self.undecided[arg], 1)
-            for layout in {s.args[i]: None for s in candidates for i, each in enumerate(node.args) if each is arg}:
-                if layout not in others:
-                    prices[arg, layout] = (self._least_cost(arg, (*others, layout)) - without) / payers
-        return {
-            strategy: cost + sum([prices.get(need, 0.0) for need in dict.fromkeys(zip(node.args, strategy.args))])
-            for strategy, cost in candidates.items()
-        }
+            return self.commit(decision, candidates[0], demands)
+        upstream = self._upstream_costs(decision, supplies, demands)
+        costs = [cost + self._downstream_cost(kind.node, each, later) for cost, each in zip(upstream, candidates)]
+        return self.commit(decision, candidates[costs.index(min(costs))], demands)
 
-    def _least_cost(self, value: Value, demands: tuple[Layout, ...]) -> float:
+    def costs(self, decision: _Decision, *later: _Demand) -> tuple[float, float]:
+        """Of the results' boxings, and of the chosen strategy itself."""
+        if (chosen := decision.chosen) is None:
+            return 0.0, 0.0
+        own = decision.kind.own_costs[chosen] if decision.candidates else 0.0
+        return self._downstream_cost(decision.kind.node, chosen, later), own
+
+    def commit(
+        self, decision: _Decision, strategy: Strategy, demands: Sequence[_Demand]
+    ) -> tuple[_Decision, Sequence[_Demand]]:
+        args, previous = decision.kind.node.args, decision.chosen
+        decided = self.state(_Decision, decision.kind, decision.candidates, decision.combinations, strategy)
+        if previous == strategy:
+            return decided, ()
+        wanted = {arg: dict(zip(each.layouts, each.counts)) for arg, each in zip(args, demands)}
+        for arg, layout in dict.fromkeys(zip(args, previous.args if previous else ())):
+            wanted[arg][layout] -= 1
+            if not wanted[arg][layout]:
+                del wanted[arg][layout]
+        for arg, layout in dict.fromkeys(zip(args, strategy.args)):
+            wanted[arg][layout] = wanted[arg].get(layout, 0) + 1
+        return decided, [
+            self.state(_Demand, tuple(wanted[arg]), tuple(wanted[arg].values()), each.undecided - (previous is None))
+            for arg, each in zip(args, demands)
+        ]
+
+    def _considered(self, kind: _Kind, known: Sequence[Strategy], new: Sequence[Strategy]) -> tuple[Strategy, ...]:
+        """Only those that undo fewest of the user's splits are kept."""
+        candidates = tuple(dict.fromkeys([*known, *new]))
+        for strategy in candidates[len(known) :]:
+            if strategy not in kind.own_costs:
+                tie_breaker = _tie_breaker(kind.node, strategy) / self.topology.bandwidth
+                kind.own_costs[strategy] = tie_breaker + inner_weight(kind.node, strategy, self.topology)
+        if kind.axes is None and kind.weights is None:
+            return candidates
+        violations = [_violations(kind, strategy) for strategy in candidates]
+        fewest = min(violations)
+        return tuple([strategy for strategy, each in zip(candidates, violations) if each == fewest])
+
+    def _upstream_costs(
+        self, decision: _Decision, supplies: Sequence[_Supply], demands: Sequence[_Demand]
+    ) -> list[float]:
+        """For each candidate, its own cost and that of having its arguments ready."""
+        args, candidates, own_costs = decision.kind.node.args, decision.candidates, decision.kind.own_costs
+        if len(candidates) == 1:
+            return [own_costs[candidates[0]]]
+        own = dict.fromkeys(zip(args, decision.chosen.args) if decision.chosen else ())
+        needs = [dict.fromkeys(zip(args, strategy.args)) for strategy in candidates]
+        prices = dict.fromkeys(chain(*needs), 0.0)
+        for arg, (supply, demand) in dict(zip(args, zip(supplies, demands))).items():
+            if not supply.table:
+                continue
+            others = tuple([w for w, count in zip(demand.layouts, demand.counts) if count > ((arg, w) in own)])
+            without, payers = self._least_cost(arg.spec, supply, others), max(demand.undecided, 1)
+            for value, layout in prices:
+                if value is arg and layout not in others:
+                    prices[arg, layout] = (self._least_cost(arg.spec, supply, (*others, layout)) - without) / payers
+        return [own_costs[strategy] + sum(map(prices.__getitem__, each)) for strategy, each in zip(candidates, needs)]
+
+    def _least_cost(self, spec: Spec, supply: _Supply, demands: tuple[Layout, ...]) -> float:
         if not demands:
             return 0.0
-        table = self.tables[value].items()
-        return min([cost + fan_out(value.spec, layout, demands, self.topology).weight for layout, cost in table])
+        if (least := self._least_costs.get((spec, supply, demands))) is None:
+            least = min([cost + fan_out(spec, at, demands, self.topology).weight for at, cost in supply.table])
+            self._least_costs[spec, supply, demands] = least
+        return least
 
-    def _downstream_cost(self, node: Node, strategy: Strategy) -> float:
-        made = zip(node.results, strategy.results)
-        return sum([fan_out(v.spec, layout, tuple(self.wanted[v]), self.topology).weight for v, layout in made])
+    def _downstream_cost(self, node: Node, strategy: Strategy, later: Sequence[_Demand]) -> float:
+        made = zip(node.results, strategy.results, later)
+        return sum([fan_out(value.spec, layout, each.layouts, self.topology).weight for value, layout, each in made])
 
-    def _commit(self, node: Node, strategy: Strategy) -> None:
-        previous = self.chosen.get(node)
-        if previous == strategy:
-            return
-        self.chosen[node] = strategy
-        if previous is None:
-            self.undecided.subtract(set(node.args))
-        for arg, layout in dict.fromkeys(zip(node.args, previous.args if previous else ())):
-            self.wanted[arg][layout] -= 1
-            if not self.wanted[arg][layout]:
-                del self.wanted[arg][layout]
-        for arg, layout in dict.fromkeys(zip(node.args, strategy.args)):
-            self.wanted[arg][layout] += 1
+
+def _seeds_of(value: Value, supply: _Supply, demand: _Demand) -> list[Layout]:
+    """Its own seeds, and one layout that another reader needs anyway, if that is split as finely."""
+    seeds = supply.seeds
+    shared = [w for w in demand.layouts if seeds and w not in seeds and as_fine(w, seeds[0], value.spec)]
+    return [*seeds, *shared[:1]]
+
+
+def _natural_strategies(
+    node: Node, supplies: Sequence[_Supply], demands: Sequence[_Demand]
+) -> tuple[list[Strategy], tuple[Given, ...]]:
+    """Those that follow from the arguments' seeds, and the combinations of seeds that were tried."""
+    if isinstance(node.op, Sink):
+        return [Strategy((seed.without_partial(),), ()) for seed in supplies[0].seeds], ()
+    seeds = list(map(_seeds_of, node.args, supplies, demands))
+    if isinstance(node.op, To):
+        return _soft_boxing(node, seeds[0]), ()
+    if not any(seeds):
+        return [], ()
+    options: list[list[Layout | None]] = [[*each] or [None] for each in seeds]
+    if len(options) <= 3:
+        combinations = list(islice(product(*options), MAX_COMBINATIONS))
+    else:
+        combinations = [tuple(o[min(i, len(o) - 1)] for o in options) for i in range(max(map(len, options)))]
+    specs = node.specs
+    natural = [strategy for given in combinations for strategy in strategies_of(node.op, specs, given)]
+    if not natural:
+        raise LayoutError(f"{node.op.name} has no way to run on {combinations[0]}. Check its rule.", node.source)
+    return natural, tuple(combinations[:MAX_SEEDS])
+
+
+def _wished_strategies(decision: _Decision, wish: Layout) -> list[Strategy]:
+    node = decision.kind.node
+    if isinstance(node.op, To):
+        return _soft_boxing(node, [wish])
+    wish, specs = wish.without_partial(), node.specs
+    return [strategy for given in decision.combinations for strategy in strategies_of(node.op, specs, given, wish)]
+
+
+def _violations(kind: _Kind, strategy: Strategy) -> tuple[bool, int]:
+    """Whether it repeats a product on several ranks, which is the worse, and how many weights it gathers."""
+    repeats = kind.axes is not None and not kind.axes <= work_axes(strategy)
+    return repeats, kind.weights.gathered_by(strategy) if kind.weights else 0
 
 
 def _soft_boxing(node: Node, alternatives: Iterable[Layout]) -> list[Strategy]:

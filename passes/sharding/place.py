@@ -67,9 +67,12 @@ class _Placer:
         self.boxed: dict[Value, dict[Layout, Value]] = defaultdict(dict)
 
     def emit(self, node: Node, strategy: Strategy) -> None:
-        needs = list(zip(node.args, strategy.args))
-        fetched = {need: self._fetch(*need, node) for need in dict.fromkeys(needs)}
-        args = tuple([fetched[need] for need in needs])
+        found = [self.made[arg].get(layout) for arg, layout in zip(node.args, strategy.args)]
+        args = tuple(filter(None, found))
+        if len(args) < len(found):
+            needs = list(zip(node.args, strategy.args))
+            fetched = {need: self._fetch(*need, node) for need in dict.fromkeys(needs)}
+            args = tuple([fetched[need] for need in needs])
         op = node.op
         if isinstance(op, Sink) and (op.layout is None or op.is_default):
             op = replace(op, layout=strategy.args[0])
@@ -87,7 +90,9 @@ class _Placer:
         made, boxed = self.made[value], self.boxed[value]
         if found := made.get(layout) or boxed.get(layout):
             return found
-        source = min(made, key=lambda at_hand: find_route(value.spec, at_hand, layout, self.topology).weight)
+        source = next(iter(made))
+        if len(made) > 1:
+            source = min(made, key=lambda at_hand: find_route(value.spec, at_hand, layout, self.topology).weight)
         if not self.share:
             return _box(self.nodes, made[source], layout, self.provenance.of(value, layout, [reader]))
         readers = self.readers[value]

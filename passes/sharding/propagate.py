@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from boxing.ir import Node, Program, Strategy, Value
-from boxing.ir.program import link
+from boxing.ir.program import by_form
 from boxing.ir.structure import Input, Sink, To
-from boxing.ir.written import extend_written, nearest_strategy
+from boxing.ir.written import extend_written, strategy_as_written
 from boxing.layouts import Layout
 
 
@@ -28,7 +28,7 @@ def written_layouts(program: Program) -> dict[Value, Layout | None]:
 
 def fixed_strategy(node: Node) -> Strategy | None:
     """The strategy of an input, a boxing or a sink that has a layout, taken at its word."""
-    if not isinstance(node.op, Input | To | Sink) or node.op.layout is None:
+    if not isinstance(node.op, (Input, To, Sink)) or node.op.layout is None:
         return None
     layout = node.op.layout.fit((node.args + node.results)[0].shape)
     return Strategy((layout,) * len(node.args), (layout,) * len(node.results))
@@ -37,25 +37,29 @@ def fixed_strategy(node: Node) -> Strategy | None:
 def choose_as_written(program: Program, reduce_at_once: bool) -> Choices:
     """With `reduce_at_once`, a reduction that an op leaves pending is done there, unless a boxing is next."""
     choices = Choices()
-    consumers = link(program).consumers
+    read_by_ops = {arg for node in program if not isinstance(node.op, (To, Sink)) for arg in node.args}
     layouts: dict[Value, Layout | None] = {}
     for node in program:
-        given = tuple([layouts[arg] for arg in node.args])
-        strategy = fixed_strategy(node)
-        if strategy is None and isinstance(node.op, Sink):
-            assert given[0] is not None
-            strategy = Strategy((given[0].without_partial(),), ())
-        strategy = strategy or nearest_strategy(node.op, node.specs, given)
+        strategy, arisen = _as_written(node, *map(layouts.__getitem__, node.args))
         if strategy is None:
             layouts.update(dict.fromkeys(node.results))
             continue
         choices.strategies[node] = strategy
         for result, layout in zip(node.results, strategy.results):
-            arisen = arising_axes(strategy) if reduce_at_once else ()
-            if arisen and not all(isinstance(reader.op, To | Sink) for reader in consumers[result]):
+            if arisen and reduce_at_once and result in read_by_ops:
                 layout = choices.reduced_at_once[result] = layout.without_partial(arisen).fit(result.shape)
             layouts[result] = layout
     return choices
+
+
+@by_form
+def _as_written(node: Node, *given: Layout | None) -> tuple[Strategy | None, tuple[int, ...]]:
+    strategy = fixed_strategy(node)
+    if strategy is None and isinstance(node.op, Sink):
+        assert given[0] is not None
+        strategy = Strategy((given[0].without_partial(),), ())
+    strategy = strategy or strategy_as_written(node, *given)
+    return strategy, arising_axes(strategy) if strategy else ()
 
 
 def arising_axes(strategy: Strategy) -> tuple[int, ...]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from boxing.ir import Node, Program, Strategy, Value
+from boxing.ir.program import by_form
 from boxing.ir.structure import Assign, Cause, Check, Input, Sink, To
-from boxing.ir.written import nearest_strategy, rounds_to_half
+from boxing.ir.written import rounds_to_half, strategy_as_written
 from boxing.layouts import Layout
 from boxing.passes.sharding.propagate import arising_axes, fixed_strategy, written_layouts
 
@@ -36,38 +38,53 @@ class Provenance:
     """The `Cause` of each boxing that a choice of strategies needs."""
 
     def __init__(self, program: Program, strategies: dict[Node, Strategy]) -> None:
+        self._program, self._strategies = program, strategies
         self._owed: dict[Value, Reasons] = {}
         """Boxings put off and reductions left pending, which a later boxing of the value settles."""
         self._anticipated: dict[Node, Reasons] = {}
         """Later requests that this node meets early, by running in another layout than as written."""
-        self._unasked: dict[tuple[Node, Value], set[int]] = {}
-        """The axes along which the program as written sends this argument, or what follows from it, unasked."""
         made = self._made = dict[Value, Layout]()
+        owing, asks = self._owed.keys(), dict[Value, Reasons]()
         for node in program:
-            if strategy := strategies.get(node):
+            if (strategy := strategies.get(node)) and node.results:
                 made.update(zip(node.results, strategy.results))
-                if owed := self._owed_after(node, strategy, made):
+                may_owe = strategy.results[0].partial or isinstance(node.op, To) or not owing.isdisjoint(node.args)
+                if may_owe and (owed := self._owed_after(node, strategy, made)):
                     self._owed.update(dict.fromkeys(node.results, owed))
-        written = written_layouts(program)
-        asks: dict[Value, Reasons] = {}
-        unasked: dict[Value, set[int]] = {}
         for node in reversed(program):
-            moved = [asks[r] for r in node.results if r in asks and (made.get(r) != written[r] or rounds_to_half(node))]
+            if not isinstance(node.op, (To, Sink)) and asks.keys().isdisjoint(node.results):
+                continue
+            asked = [result for result in node.results if result in asks]
+            moved = [asks[r] for r in asked if made.get(r) != self._written[r] or rounds_to_half(node)]
             self._anticipated[node] = reasons = _joined([_request(node), *moved])
             for arg, layout in zip(node.args, strategies[node].args if reasons and node in strategies else ()):
                 if made.get(arg) == layout:
                     asks[arg] = _joined([asks.get(arg, ()), reasons])
-            if node not in strategies or isinstance(node.op, Input | To):
+
+    @cached_property
+    def _written(self) -> dict[Value, Layout | None]:
+        return written_layouts(self._program)
+
+    @cached_property
+    def _unasked(self) -> dict[tuple[Node, Value], set[int]]:
+        """The axes along which the program as written sends this argument, or what follows from it, unasked."""
+        strategies, made, written = self._strategies, self._made, self._written
+        found: dict[tuple[Node, Value], set[int]] = {}
+        unasked: dict[Value, set[int]] = {}
+        for node in reversed(self._program):
+            if node not in strategies or isinstance(node.op, (Input, To)):
                 continue
             later = {axis for r in node.results if r in unasked and made[r] != written[r] for axis in unasked[r]}
-            for arg, layout, axes in zip(node.args, strategies[node].args, _sent_as_written(node, written)):
+            sent = _sent_as_written(node, *map(written.__getitem__, node.args))
+            for arg, layout, axes in zip(node.args, strategies[node].args, sent):
                 if axes := later | axes:
-                    self._unasked.setdefault((node, arg), set()).update(axes)
+                    found.setdefault((node, arg), set()).update(axes)
                     if made.get(arg) == layout:
                         unasked.setdefault(arg, set()).update(axes)
+        return found
 
     def _owed_after(self, node: Node, strategy: Strategy, made: dict[Value, Layout]) -> Reasons:
-        if not node.results or not (strategy.results[0].partial or strategy.results[0].splits):
+        if not (strategy.results[0].partial or strategy.results[0].splits):
             return ()
         parts = [self._owed.get(arg, ()) for arg, layout in zip(node.args, strategy.args) if made.get(arg) == layout]
         if isinstance(node.op, To) and strategy != fixed_strategy(node):
@@ -79,10 +96,10 @@ class Provenance:
 
     def of(self, value: Value, target: Layout, readers: Sequence[Node]) -> Cause:
         """Why `value` is brought to `target` for these readers."""
-        requests = [reason for reader in readers for reason in self._anticipated[reader]]
+        requests = [reason for reader in readers for reason in self._anticipated.get(reader, ())]
         helped = []
-        axes = _axes_sent(self._made.get(value), target)
-        if any(axes & self._unasked.get((reader, value), set()) for reader in readers):
+        axes = _axes_sent(self._made.get(value), target) if requests else set()
+        if axes and any(axes & self._unasked.get((reader, value), set()) for reader in readers):
             # It would be sent with or without the later requests, so they are not its cause.
             helped = [reason for reason in requests if reason.is_boxing and not reason.pinned]
             requests = [reason for reader in readers for reason in _request(reader)]
@@ -108,12 +125,12 @@ def _axes_sent(source: Layout | None, target: Layout) -> set[int]:
     return recut | {axis for axis, kind in source.partial if (axis, kind) not in target.partial}
 
 
-def _sent_as_written(node: Node, written: dict[Value, Layout | None]) -> list[set[int]]:
+@by_form
+def _sent_as_written(node: Node, *given: Layout | None) -> list[set[int]]:
     """For each argument, the axes of the boxing that `implicit="error"` would refuse."""
-    given = tuple([written[arg] for arg in node.args])
     if isinstance(node.op, Sink):
         return [set(layout.partial_axes if layout and node.op.layout is None else ()) for layout in given]
-    strategy = None if rounds_to_half(node) else nearest_strategy(node.op, node.specs, given)
+    strategy = None if rounds_to_half(node) else strategy_as_written(node, *given)
     return list(map(_axes_sent, given, strategy.args)) if strategy else [set() for _ in given]
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Spec, Strategy, Value
+from boxing.ir.program import by_form
 from boxing.ir.structure import Input, To
-from boxing.ir.written import nearest_strategy
+from boxing.ir.written import strategy_as_written
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
 from boxing.passes.sharding.propagate import choose_as_written, written_layouts
@@ -31,9 +32,14 @@ def work_axes(strategy: Strategy) -> WorkAxes:
 
 def parallel_products(program: Program) -> dict[Node, WorkAxes]:
     """The products whose arithmetic is split as written, each with the axes that split it."""
-    written = choose_as_written(program, reduce_at_once=True).strategies
-    products = (node for node in written if len(node.args) > 1 and node.op.flops(*node.specs))
-    return {node: axes for node in products if (axes := work_axes(written[node]))}
+    products = list(filter(_is_product, program))
+    written = choose_as_written(program, reduce_at_once=True).strategies if products else {}
+    return {node: axes for node in products if node in written and (axes := work_axes(written[node]))}
+
+
+@by_form
+def _is_product(node: Node) -> bool:
+    return len(node.args) > 1 and bool(node.op.flops(*node.specs))
 
 
 class SplitWeights(NamedTuple):
@@ -53,6 +59,8 @@ class SplitWeights(NamedTuple):
 
 
 def split_weights(program: Program) -> dict[Node, SplitWeights]:
+    if not any(map(_is_product, program)):
+        return {}
     written = written_layouts(program)
     resident: set[Value] = set()
     found = {}
@@ -60,10 +68,10 @@ def split_weights(program: Program) -> dict[Node, SplitWeights]:
         passes_on = len(node.args) == 1 and (isinstance(node.op, To) or is_view(node) or node.op.only_converts)
         if isinstance(node.op, Input) or (passes_on and node.args[0] in resident):
             resident.update(node.results)
-        elif len(node.args) == 2 and not node.op.elementwise and node.op.flops(*node.specs):
+        elif len(node.args) == 2 and not node.op.elementwise and _is_product(node):
             given = tuple(written[arg] for arg in node.args)
             layouts = tuple((i, g) for i, g in enumerate(given) if g and g.splits and node.args[i] in resident)
-            if layouts and (strategy := nearest_strategy(node.op, node.specs, given)):
+            if layouts and (strategy := strategy_as_written(node, *given)):
                 moved = any(g and g.splits and g.splits != need.splits for g, need in zip(given, strategy.args))
                 found[node] = SplitWeights(layouts, contested=moved)
     return found
