@@ -83,7 +83,7 @@ class Array(Interchange):
     __setitem__ = indexing.set_item
 
     def __augment__(self, write: Write, function: Function, other: Any) -> Any:
-        if is_scalar(self):
+        if not is_deferred(self) and is_scalar(self):
             return function(self, other)
         if not (is_deferred(self) and tracer.get() is None and masked.augment(self, function, other)):
             indexing.update(self, write, other)

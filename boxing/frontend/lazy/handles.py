@@ -114,7 +114,7 @@ def held_value(array: Handle) -> Any:
             selected = array.shown.selected()
             array.held, array.version, array.shown = selected.held, selected.version, None
             if array.version is not None:
-                array.version.owner = ref(array)
+                array.view_type, array.version.owner = array.version.type, ref(array)
     elif root.held is not None:
         array.held, array.root = array.view_type.get(root.held, array.starts), None
     return array.held

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, BoxingError, GraphError, UnsupportedError
 from boxing.frontend import reading
+from boxing.frontend.lazy import masked
 from boxing.frontend.lazy.calls import AT_ONCE, call, explained
 from boxing.frontend.lazy.computing import computed, gathered, is_small, whole_value
 from boxing.frontend.lazy.handles import (
@@ -71,6 +72,8 @@ def get_item(array: Handle, index: Any) -> Any:
         if (buffer := _whole_buffer(array, kind)) is not None:
             return local(buffer[starts], array.session)
         return record(np.copy, (view_of(array, kind, starts),), NO_KEYWORDS, array.session)
+    elif (selection := masked.read_in_passing(array, plain)) is not None:
+        return selection
     return call(array, operator.getitem, (array, plain), NO_KEYWORDS)
 
 
@@ -99,7 +102,9 @@ def set_item(array: Handle, index: Any, value: Any) -> None:
                 pass
         return update(array, SET_ITEMS, index, value)
     if (found := subscripted(array.view_type, array.starts, index)) is None:
-        return update(array, SET_ITEMS, _with_lazy_mask(array, index, value), value)
+        if not masked.write_in_passing(array, index, value):
+            update(array, SET_ITEMS, _with_lazy_mask(array, index, value), value)
+        return
     kind, starts = found
     root = root_of(array)
     # As after a[i] += x.
