@@ -75,6 +75,12 @@ def already_held(source: Layout, target: Layout, shape: Shape) -> Counts:
 
 
 @lru_cache(maxsize=1 << 16)
+def holds_any(source: Layout, target: Layout, shape: Shape) -> bool:
+    """Whether some rank has under `source` a part of what it needs for `target`."""
+    return bool(already_held(source, target, shape).any())
+
+
+@lru_cache(maxsize=1 << 16)
 def lacking(source: Layout, target: Layout, shape: Shape) -> int:
     """Elements that the ranks together need for `target` and don't have under `source`."""
     return int((held(target, shape) - already_held(source, target, shape)).sum(dtype=np.float64))

@@ -12,7 +12,7 @@ from boxing.cost.traffic import shifts_a_little
 from boxing.ir import Node, Program, Value
 from boxing.ir.program import Links, link
 from boxing.layouts import DimSplit, Layout, Pieces
-from boxing.layouts.volumes import already_held, largest_shard
+from boxing.layouts.volumes import holds_any, largest_shard
 from boxing.ops.shape.slicing import Run, Slice
 from boxing.passes.fusion.joins import read_in_parts, reads_elementwise
 from boxing.passes.indexing.regions import as_sliced, sliced_from
@@ -71,7 +71,7 @@ def _stitched_slice(node: Node, op: Slice, parts: tuple[Value, ...], producers: 
     slices = []
     for part, cut in (tensor, tuple(map(Run.then, runs, op.runs))), *((halo, op.runs) for halo in halos):
         layout = as_sliced(part.layout, part.shape, cut).layout
-        if part is tensor or already_held(layout, result.layout, result.shape).any():
+        if part is tensor or holds_any(layout, result.layout, result.shape):
             slices.append(Node(Slice(cut), (part,), (result.at(layout),), node.source))
     return [*slices, Node(Stitch(), tuple(each.results[0] for each in slices), node.results, node.source)]
 

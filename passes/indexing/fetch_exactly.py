@@ -18,7 +18,7 @@ from boxing.cost.model import Topology, is_free, memory_seconds
 from boxing.cost.traffic import volume
 from boxing.ir import DType, Node, Program, Spec, Strategy, Value
 from boxing.ir.moves import Block, Indices
-from boxing.ir.program import ancestors, link
+from boxing.ir.program import ancestors, by_form, link
 from boxing.ir.structure import Boxing, Cause, Input, Sink
 from boxing.layouts import DimSplit, Layout, Mesh, Pieces
 from boxing.layouts.boxes import pieces_of_sizes
@@ -81,8 +81,13 @@ def _stretches(program: Program) -> Iterator[tuple[list[Node], list[Node]]]:
 
 def _can_follow(node: Node, mesh: Mesh, made: set[Value]) -> bool:
     """Picks may be pending, where their table is not."""
+    return _only_moves_or_maps(node, mesh) and made.issuperset([arg for arg in node.args if arg.layout.partial])
+
+
+@by_form
+def _only_moves_or_maps(node: Node, mesh: Mesh) -> bool:
     values = node.args + node.results
-    if len(node.results) != 1 or not node.args or any(arg.layout.partial and arg not in made for arg in node.args):
+    if len(node.results) != 1 or not node.args:
         return False
     if any(v.layout.mesh != mesh or v.spec.varlen or max(v.shape, default=0) > MAX_LENGTH for v in values):
         return False

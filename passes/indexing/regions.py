@@ -153,6 +153,7 @@ def _spans_in(outer: Run, region: Region, dim: int) -> Pieces:
     return tuple(spans)
 
 
+@lru_cache(maxsize=4096)
 def within(outer: Run, run: Run) -> Run:
     """Where the indices of `run` lie in `outer`, which has them all."""
     return run.overlap(outer)[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,10 +86,12 @@ class Run(NamedTuple):
 Runs = tuple[Run, ...]
 
 
+@lru_cache(maxsize=4096)
 def whole_runs(shape: Shape) -> Runs:
     return tuple(Run(0, length) for length in shape)
 
 
+@lru_cache(maxsize=4096)
 def overlap(runs: Runs, others: Runs) -> tuple[Runs, Runs] | None:
     """`Run.overlap` along every dim, or None if the two have no element in common."""
     pairs = [run.overlap(other) for run, other in zip(runs, others)]
