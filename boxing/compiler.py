@@ -30,7 +30,7 @@ def compile(graph: Graph, **options: Any) -> Plan:
     parsed, program = checked_options(options), graph.program
     if not any(isinstance(node.op, Sink) for node in program):
         raise GraphError("this graph has no outputs and assigns nothing. Name a result with g.output(name, tensor).")
-    meshes = [n.op.layout.mesh for n in program if isinstance(n.op, Input | To | Sink) and n.op.layout]
+    meshes = [n.op.layout.mesh for n in program if isinstance(n.op, (Input, To, Sink)) and n.op.layout]
     whole_job = bool(meshes) and not any(mesh.ranks_were_chosen for mesh in meshes)
     plan = compile_program(program, parsed, graph.inits, whole_job)
     if rehearsal.current:

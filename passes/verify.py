@@ -13,6 +13,7 @@ from boxing.cost.patterns import pattern_of
 from boxing.errors import VerificationError
 from boxing.ir import Node, Program, Value
 from boxing.ir.op import result_specs
+from boxing.ir.program import by_form
 from boxing.ir.structure import Boxing, Input, Sink, To
 from boxing.layouts.volumes import lacking
 from boxing.schedule.collective import Collective, Wait
@@ -22,7 +23,7 @@ from boxing.schedule.local import Keep, MakePartial, Rescale
 def verify_recorded(program: Program) -> None:
     _verify_order(program)
     for node in program:
-        _require(not isinstance(node.op, Boxing | Collective | Wait), node, "comes before layouts are chosen")
+        _require(not isinstance(node.op, (Boxing, Collective, Wait)), node, "comes before layouts are chosen")
         made = tuple([result.spec for result in node.results])
         _require(result_specs(node.op, node.specs) == made, node, "has results of the wrong shape or dtype")
 
@@ -30,7 +31,7 @@ def verify_recorded(program: Program) -> None:
 def verify_placed(program: Program) -> None:
     _verify_order(program)
     for node in program:
-        _require(not isinstance(node.op, Collective | Wait), node, "comes before routing")
+        _require(not isinstance(node.op, (Collective, Wait)), node, "comes before routing")
         _verify_has_layouts(node)
         if isinstance(node.op, Boxing):
             _require(node.specs == (node.results[0].spec,), node, "changes a shape or a dtype")
@@ -80,12 +81,15 @@ def _verify_has_layouts(node: Node) -> None:
 def _verify_step(node: Node) -> None:
     _verify_has_layouts(node)
     if isinstance(node.op, Collective):
-        _verify_collective(node, node.op)
+        _verify_collective(node)
     else:
         _verify_local(node)
 
 
-def _verify_collective(node: Node, op: Collective) -> None:
+@by_form
+def _verify_collective(node: Node) -> None:
+    op = node.op
+    assert isinstance(op, Collective)
     _require(len(node.args) == len(node.results) == len(op.causes), node, "has members that don't pair up")
     for hop, result in zip(hops_of(node), node.results):
         _require(hop.spec == result.spec, node, "changes a shape or a dtype")
@@ -96,10 +100,11 @@ def _verify_collective(node: Node, op: Collective) -> None:
         _require(needed == op.pattern, node, f"doesn't take {hop.source} to {hop.target}")
 
 
+@by_form
 def _verify_local(node: Node) -> None:
     op = node.op
-    _require(not isinstance(op, To | Boxing), node, "was never routed")
-    if isinstance(op, Input | Sink):
+    _require(not isinstance(op, (To, Boxing)), node, "was never routed")
+    if isinstance(op, (Input, Sink)):
         (value,) = node.args + node.results
         _require(op.layout is not None and op.layout.fit(value.shape) == value.layout, node, "is in the wrong layout")
     elif isinstance(op, Keep):
@@ -110,7 +115,7 @@ def _verify_local(node: Node) -> None:
     else:
         layout = node.results[0].layout
         _require(all(v.layout.mesh == layout.mesh for v in node.args + node.results), node, "spans two meshes")
-        if op.elementwise and not isinstance(op, Rescale | MakePartial):
+        if op.elementwise and not isinstance(op, (Rescale, MakePartial)):
             for arg in node.args:
                 aligned = arg.shape != node.results[0].shape or arg.layout.splits == layout.splits
                 _require(aligned, node, "has arguments that are split differently")

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from boxing.cost.topology import CACHED_BYTES, Topology
 from boxing.cost.traffic import volume
 from boxing.cost.transfers import TransferTime, crosses_hosts, kept_bytes, link_of, transfer_time
-from boxing.ir import Node, Program, Spec, Value
+from boxing.ir import Aliasing, Node, Program, Spec, Value
+from boxing.ir.program import by_form
 from boxing.ir.structure import Constant, Input
 from boxing.layouts import Layout
 from boxing.layouts.volumes import largest_shard
@@ -22,9 +23,15 @@ def hops_of(node: Node) -> list[Hop]:
 
 
 def bytes_received(program: Iterable[Node]) -> int:
-    return sum(volume(hop).total for node in program if communicates(node) for hop in hops_of(node))
+    return sum(map(_bytes_received, filter(communicates, program)))
 
 
+@by_form
+def _bytes_received(node: Node) -> int:
+    return sum(volume(hop).total for hop in hops_of(node))
+
+
+@by_form
 def collective_time(node: Node, topology: Topology) -> TransferTime:
     node = as_collective(node)
     assert isinstance(node.op, Collective)
@@ -41,10 +48,15 @@ def node_seconds(node: Node, topology: Topology, bases: Mapping[Value, Value] | 
         return collective_time(node, topology).seconds
     if is_free(node):
         return 0.0
-    operands = node.args + node.results
     passes = memory_seconds(touched_bytes(node, bases or {}), topology)
+    return topology.step_latency + passes + _shared_arithmetic_seconds(node, topology)
+
+
+@by_form
+def _shared_arithmetic_seconds(node: Node, topology: Topology) -> float:
+    operands = node.args + node.results
     share = work_share([value.spec for value in operands], [value.layout for value in operands])
-    return topology.step_latency + passes + share * arithmetic_seconds(node, topology)
+    return share * arithmetic_seconds(node, topology)
 
 
 def touched_bytes(node: Node, bases: Mapping[Value, Value]) -> int:
@@ -101,8 +113,14 @@ def skew(value: Value) -> float:
 
 
 def is_free(node: Node) -> bool:
-    return not node.results or isinstance(node.op, Input | Constant) or is_view(node)
+    return not node.results or isinstance(node.op, (Input, Constant)) or is_view(node)
 
 
 def is_view(node: Node) -> bool:
-    return len(node.args) == 1 and node.op.aliasing(node.args[0].spec) is not None
+    return len(node.args) == 1 and aliasing_of(node) is not None
+
+
+@by_form
+def aliasing_of(node: Node) -> Aliasing | None:
+    """For a node of one argument."""
+    return node.op.aliasing(node.args[0].spec)

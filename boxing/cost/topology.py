@@ -45,7 +45,7 @@ class Topology:
     def __post_init__(self) -> None:
         per_host = self.ranks_per_host
         if per_host is not None and (
-            not isinstance(per_host, int | np.integer) or not _is_amount(per_host) or per_host >= 2**63
+            not isinstance(per_host, (int, np.integer)) or not _is_amount(per_host) or per_host >= 2**63
         ):
             raise ArgumentError(
                 f"ranks_per_host is {per_host!r}. Give a whole number, 1 or more and below 2**63, or None."
@@ -54,9 +54,9 @@ class Topology:
             value = getattr(self, name)
             if not _is_amount(value, may_be_zero="latency" in name) and (name, value) != ("cache_bandwidth", None):
                 raise ArgumentError(f"the topology's {name} is {value!r}. Give a positive number.")
-        for row in self.timings if isinstance(self.timings, list | tuple) else [self.timings]:
+        for row in self.timings if isinstance(self.timings, (list, tuple)) else [self.timings]:
             if not (
-                isinstance(row, list | tuple) and len(row) == 3 and row[0] in KINDS and all(map(_is_amount, row[1:]))
+                isinstance(row, (list, tuple)) and len(row) == 3 and row[0] in KINDS and all(map(_is_amount, row[1:]))
             ):
                 raise ArgumentError(
                     f'the topology has the timing {row!r}. Write each as ["all_reduce", bytes, seconds].'
@@ -94,5 +94,5 @@ class Topology:
 
 
 def _is_amount(value: object, may_be_zero: bool = False) -> bool:
-    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    is_number = isinstance(value, (int, float, np.integer, np.floating)) and not isinstance(value, bool)
     return is_number and bool(0 < value < 1e300 or (may_be_zero and value == 0))  # type: ignore[operator]

@@ -111,7 +111,7 @@ class _Encoder:
             return str(item)
         if isinstance(item, Literal):
             return item.exact_text
-        if isinstance(item, np.generic | np.ndarray) and not item.dtype.hasobject:
+        if isinstance(item, (np.generic, np.ndarray)) and not item.dtype.hasobject:
             return Literal(item).exact_text
         if type(item) is float:
             return f"nan#{struct.pack('>d', item).hex()}" if math.isnan(item) else repr(item)

@@ -45,13 +45,13 @@ def intersect(a: Box, b: Box) -> Box | None:
 
 
 def box_shape(box: Box) -> tuple[int, ...]:
-    return tuple(stop - start for start, stop in box)
+    return tuple([stop - start for start, stop in box])
 
 
 def box_slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     """Index of `box` in the whole tensor, or in an array that holds `within`."""
     if within is None:
-        return tuple(slice(start, stop) for start, stop in box)
+        return tuple([slice(start, stop) for start, stop in box])
     return tuple(slice(start - base, stop - base) for (start, stop), (base, _) in zip(box, within))
 
 

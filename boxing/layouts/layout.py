@@ -302,6 +302,10 @@ class Layout:
 
     def __str__(self) -> str:
         """As `(S0, P)`. `S0.1` is the second axis of a nesting out of mesh order; `S0[3,5]` has sizes."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         words = ["B"] * len(self.mesh.shape)
         for axis, reduction in self.partial:
             words[axis] = "P" if reduction == "sum" else f"P{reduction}"

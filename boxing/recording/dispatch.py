@@ -34,7 +34,7 @@ _REMEDIES = {
 
 def converted(array: Any, dtype: Any, order: str = "K", casting: Any = "unsafe") -> Any:
     """`array.astype`, which takes more arguments than the function does."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return array.astype(dtype, order, casting)  # type: ignore[call-overload]
     return LAZY_FORMS[np.astype](array, dtype, order, casting)
 

@@ -49,7 +49,7 @@ def entered(nodes: list[Node], value: Value, maker: Op | None, source: str) -> V
 
     Inputs are always at hand. The gather of a split weight counts as inside, so that it is not held either.
     """
-    if isinstance(maker, Input | Constant) or (isinstance(maker, To) and maker.transient):
+    if isinstance(maker, (Input, Constant)) or (isinstance(maker, To) and maker.transient):
         return value
     for each in OPEN_REGIONS.get():
         if value not in each.inside:

@@ -68,7 +68,7 @@ class Tape:
         try:
             array = np.asarray(value, dtype)
         except GraphError:
-            if not isinstance(value, list | tuple):
+            if not isinstance(value, (list, tuple)):
                 raise
             return np.stack([self.tensor(item, dtype) for item in value])  # type: ignore[return-value]
         return self.record(Constant(Literal(array, as_dtype(array.dtype))))[0]
@@ -76,7 +76,7 @@ class Tape:
     def adopted(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """The operands, and those in their tuples and lists, with each `bx.Array` replaced by what stands for it."""
         for operand in operands:
-            if not isinstance(operand, Tensor) and isinstance(operand, Operand | tuple | list):
+            if not isinstance(operand, Tensor) and isinstance(operand, (Operand, tuple, list)):
                 return tuple(map(self._adopted, operands))
         return operands
 

@@ -36,7 +36,7 @@ def name_of(function: Function) -> str:
 def _lazy_call(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is converted:
         return converted(*args)
-    if function is operator.pow and isinstance(args[0], Tensor) and isinstance(args[1], int | float | np.number):
+    if function is operator.pow and isinstance(args[0], Tensor) and isinstance(args[1], (int, float, np.number)):
         return call_lazy("**", "the operator **", *args)
     function = OPERATORS.get(function, function)
     if isinstance(function, np.ufunc):
@@ -243,7 +243,7 @@ def _bindings(args: tuple[Any, ...]) -> list[Any]:
 
 
 def _note_views(function: Function, args: Any, kwargs: dict[str, Any], result: Any, permuted: int) -> None:
-    for number, tensor in enumerate(result if isinstance(result, list | tuple) else [result]):
+    for number, tensor in enumerate(result if isinstance(result, (list, tuple)) else [result]):
         tensor.binding.note_origin(Origin(function, _bindings(args), kwargs, number), int(permuted))
 
 

@@ -55,7 +55,7 @@ def views_from(view: View, function: Function, args: Sequence[Any], kwargs: dict
         return None
     probe = _Probe(view.type.shape)
     made = function(*args[:position], probe.array, *args[position + 1 :], **kwargs)
-    results = made if isinstance(made, list | tuple) else [made]
+    results = made if isinstance(made, (list, tuple)) else [made]
     if not all(isinstance(result, np.ndarray) for result in results):
         return None
     call = function, tuple(args[:position]), _frozen(args[position + 1 :]), _frozen(kwargs.items())
@@ -63,7 +63,7 @@ def views_from(view: View, function: Function, args: Sequence[Any], kwargs: dict
 
 
 def _frozen(items: Any) -> tuple[Any, ...]:
-    return tuple(_frozen(item) if isinstance(item, list | tuple) else item for item in items)
+    return tuple(_frozen(item) if isinstance(item, (list, tuple)) else item for item in items)
 
 
 def _only_rearranges(subscripts: Any, ndim: int) -> bool:

@@ -36,7 +36,7 @@ def _fitted(target: Any, value: Any, what: str) -> Any:
 
 
 def _constant(target: Any, value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return target.tape.tensor(value, target.dtype).astype(target.dtype)
     stored = np.empty(np.shape(value), target.dtype)
     try:
@@ -73,9 +73,9 @@ def masked_assignment(shape: tuple[int, ...], index: Any, value: Any) -> tuple[A
     if place is None:
         return None
     mask, others = items[place], items[:place] + items[place + 1 :]
-    if not all(item is None or item is Ellipsis or isinstance(item, int | np.integer | slice) for item in others):
+    if not all(item is None or item is Ellipsis or isinstance(item, (int, np.integer, slice)) for item in others):
         return None
-    if np.size(value) != 1 and any(isinstance(item, int | np.integer) for item in others):
+    if np.size(value) != 1 and any(isinstance(item, (int, np.integer)) for item in others):
         return None
     rest = len(shape) - mask.ndim - sum(item is not None and item is not Ellipsis for item in others)
     kept = [rest if item is Ellipsis else item is None or isinstance(item, slice) for item in items]

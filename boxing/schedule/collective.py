@@ -81,7 +81,7 @@ class Wait(Op):
 
 
 def communicates(node: Node) -> bool:
-    return isinstance(node.op, Collective | Exchange)
+    return isinstance(node.op, (Collective, Exchange))
 
 
 def as_collective(node: Node) -> Node:

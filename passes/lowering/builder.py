@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Shard, Value
 from boxing.ir.exchange import Exchange
+from boxing.ir.program import by_form
 from boxing.ir.structure import Constant, Input, Output, Sink, Variable
 from boxing.layouts import Box, box_shape
+from boxing.layouts.strided import Strided
 from boxing.passes.lowering import limits
 from boxing.passes.lowering.hosts import Hosts, Ranks
 from boxing.passes.lowering.placement import Housing
@@ -48,6 +50,22 @@ def box_of(value: Value, rank: int) -> Box:
     return box
 
 
+def _dense_view(value: Value, rank: int) -> Strided:
+    return dense(box_shape(box_of(value, rank)))
+
+
+@by_form
+def _shard(node: Node, rank: int) -> Shard:
+    return Shard(rank, tuple([box_of(v, rank) for v in node.args]), tuple([box_of(v, rank) for v in node.results]))
+
+
+@by_form
+def _view(node: Node, rank: int, arg: Strided) -> Strided | None:
+    """None if it is empty."""
+    shard = _shard(node, rank)
+    return None if 0 in shard.shape else node.op.view(shard, arg)
+
+
 class Draft:
     def __init__(self, compiled: Compiled, slots: Slots, hosts: Hosts, host: Ranks) -> None:
         self.compiled, self.slots, self.hosts, self.host = compiled, slots, hosts, host
@@ -59,13 +77,13 @@ class Draft:
         for rank in host:
             self._write_computes(rank)
 
-    def _dense_ref(self, rank: int, value: Value, box: Box) -> Ref:
+    def _dense_ref(self, rank: int, value: Value) -> Ref:
         slot = self.slots.of[value]
         if slot.variable is not None:
             space, base = Space(VARIABLE, rank, slot.variable), 0
         else:
             space, base = self.housing.homes[rank].get(slot) or (Space(PRIVATE, rank), 0)
-        return Ref(space, base, value.dtype, dense(box_shape(box)))
+        return Ref(space, base, value.dtype, _dense_view(value, rank))
 
     def _write_computes(self, rank: int) -> None:
         refs, timeline, slots = self.refs[rank], self._timelines[rank], self.slots
@@ -77,23 +95,20 @@ class Draft:
                 continue
             if isinstance(op, Wait) or rank not in results[0].layout.mesh.positions:
                 continue
-            boxes = tuple([box_of(result, rank) for result in results])
             if results[0] in slots.views:
-                arg, shape = refs[node.args[0]], box_shape(boxes[0])
-                if 0 in shape:
-                    refs[results[0]] = Ref(Space(PRIVATE, rank), 0, arg.dtype, dense(shape))
-                else:
-                    view = op.view(Shard(rank, (box_of(node.args[0], rank),), boxes), arg.view)
+                arg = refs[node.args[0]]
+                if view := _view(node, rank, arg.view):
                     refs[results[0]] = Ref(arg.space, arg.base, results[0].dtype, view)
+                else:
+                    refs[results[0]] = Ref(Space(PRIVATE, rank), 0, arg.dtype, _dense_view(results[0], rank))
                 continue
-            outs = tuple([self._dense_ref(rank, result, box) for result, box in zip(results, boxes)])
+            outs = tuple([self._dense_ref(rank, result) for result in results])
             refs.update(zip(results, outs))
             if isinstance(op, Input):
                 if not isinstance(op, Variable):
                     timeline.inputs[op.key] = outs[0]
             elif isinstance(op, Exchange) or (not isinstance(op, Collective) and any(out.view.size for out in outs)):
-                shard = Shard(rank, tuple([box_of(arg, rank) for arg in node.args]), boxes)
-                step = Compute(op, shard, tuple([refs[arg] for arg in node.args]), outs)
+                step = Compute(op, _shard(node, rank), tuple([refs[arg] for arg in node.args]), outs)
                 if isinstance(op, Constant):
                     timeline.setup.append(step)
                 else:
@@ -108,7 +123,7 @@ class Draft:
         refs, timeline = self.refs[rank], self._timelines[rank]
         ref = source = refs[node.args[0]]
         if copy := self.slots.copies.get(node):
-            ref = refs[copy] = self._dense_ref(rank, copy, box_of(copy, rank))
+            ref = refs[copy] = self._dense_ref(rank, copy)
             if ref.view.size:
                 timeline.entries.append(Entry((index, index, 0), Copy(source, ref), node))
         if isinstance(op, Output):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -15,8 +16,13 @@ BYTE: DType = np.dtype(np.uint8)
 dense = lru_cache(maxsize=4096)(Strided.dense)
 
 
+@lru_cache(maxsize=4096)
+def _extent(view: Strided) -> tuple[int, int]:
+    return view.extent
+
+
 def nbytes(ref: Ref) -> int:
-    return ref.view.size * ref.dtype.itemsize
+    return math.prod(ref.view.shape) * ref.dtype.itemsize
 
 
 def address(ref: Ref) -> int:
@@ -26,7 +32,7 @@ def address(ref: Ref) -> int:
 
 def span(ref: Ref) -> tuple[int, int]:
     """The first byte touched and one past the last, for an array that is not empty."""
-    (low, high), itemsize = ref.view.extent, ref.dtype.itemsize
+    (low, high), itemsize = _extent(ref.view), ref.dtype.itemsize
     return ref.base + low * itemsize, ref.base + high * itemsize
 
 

@@ -73,7 +73,7 @@ def _events(place: int, rank: int, timeline: Timeline) -> Iterator[_Event]:
         for request in step.requests
     }
     for tick, (phase, step, _) in enumerate(timeline.entries, 1):
-        end = finishes[step.request] if isinstance(step, Send | Receive | Call) else (phase, True, tick)
+        end = finishes[step.request] if isinstance(step, (Send, Receive, Call)) else (phase, True, tick)
         reads, writes = reads_and_writes(step, rank)
         yield from access(reads, False, (phase, False, tick), end)
         yield from access(writes, True, (phase, False, tick), end)
@@ -190,7 +190,7 @@ def _finished(timeline: Timeline, marks: dict[int, int], awaits: dict[int, list[
         add(step, origin)
         if tick in marks:
             add(Signal(marks[tick]), origin)
-        if isinstance(step, Send | Receive | Call):
+        if isinstance(step, (Send, Receive, Call)):
             unfinished[step.request] = None
         elif isinstance(step, Finish):
             for request in step.requests:

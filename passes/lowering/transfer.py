@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, count, repeat
 from typing import NamedTuple
 
 from boxing.ir import DType
@@ -70,7 +70,7 @@ class Transfer:
 
     def _round(self, number: int, start: int, middle: int, end: int) -> Round:
         nodes = start, start, middle, end, end, end
-        return Round(*[(node, self.index, number * len(nodes) + stage) for stage, node in enumerate(nodes)])
+        return Round(*zip(nodes, repeat(self.index), count(number * len(nodes))))
 
     def source(self, member: int, rank: int, box: Box | None = None) -> Ref:
         ref = self.draft.refs[rank][self.args[member]]

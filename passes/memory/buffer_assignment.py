@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from boxing.cost.model import aliasing_of
 from boxing.ir import Node, Value
 from boxing.ir.spec import Shape
 from boxing.ir.structure import Assign, Constant, Input, Output, Variable
@@ -114,7 +115,7 @@ class Slots:
             op, args = node.op, node.args
             for arg in args:
                 end[root[arg]] = index
-            if isinstance(op, Input | Constant):
+            if isinstance(op, (Input, Constant)):
                 value = self._new_root(node.results[0], -1)
                 self._edges[value] = op
                 if isinstance(op, Variable):
@@ -136,7 +137,7 @@ class Slots:
                 kept.append(self._trace_assign(index, node, op.key, assigned))
             elif (
                 len(args) == 1
-                and (aliasing := op.aliasing(args[0].spec))
+                and (aliasing := aliasing_of(node))
                 and not (aliasing.needs_contiguous and args[0] in strided)
             ):
                 (arg,), (view,) = args, node.results
@@ -181,7 +182,7 @@ class Slots:
         """For each root that its last reader may overwrite, that reader's result. In program order."""
         successors, root = {}, self._root
         for index, node in enumerate(self.program):
-            if not node.results or node.results[0] in self.views:
+            if not node.results or node.results[0] in self.views or isinstance(node.op, Collective):
                 continue
             args, op = node.args, node.op
             allowed = {

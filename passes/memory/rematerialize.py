@@ -13,7 +13,7 @@ from boxing.schedule.collective import Collective
 
 def is_repeatable(node: Node) -> bool:
     """Ops are pure, and a random draw is a function of its seed. Only another stage's work is out of reach."""
-    return not isinstance(node.op, Input | Constant) and not is_hand_over(node)
+    return not isinstance(node.op, (Input, Constant)) and not is_hand_over(node)
 
 
 class Rematerializer:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from boxing.cost.model import Topology, crosses_hosts, hops_of, link_of, node_seconds
 from boxing.cost.traffic import volume
 from boxing.ir import Node, Program, Value
-from boxing.ir.program import Links, link
+from boxing.ir.program import Links, by_form, link
 from boxing.ir.structure import Input, Sink
 from boxing.ops.shape.joining import Concatenate
 from boxing.passes.scheduling.topological import (
@@ -63,12 +63,14 @@ def _round(node: Node) -> int:
     return node.op.round
 
 
+@by_form
 def _key(node: Node) -> Pattern:
     """Direct sends need no common group, so plain exchanges on one mesh all match."""
     pattern = _pattern(node)
     return pattern._replace(axes=()) if pattern.kind == "exchange" and not pattern.reduction else pattern
 
 
+@by_form
 def _buffer_bytes(node: Node) -> int:
     if _pattern(node).kind == "exchange":
         # Only the boxes that travel are buffered, and for halos they are a sliver of the shard.
@@ -168,16 +170,22 @@ class _Sweep:
 
 
 def _needs(program: Program, links: Links, position: dict[Node, int]) -> dict[Value, _Need]:
+    """Of the collectives' results, and of the values that they turn into by steps of one argument."""
     depth: dict[Node, int] = {}
+    reached: dict[Value, int] = {}
     for node in program:
-        before = [depth[links.producer[arg]] for arg in node.args]
-        depth[node] = max(before, default=0) + (len(node.args) > 1)
-    needs: dict[Value, _Need] = {}
-    for node in reversed(program):
+        depth[node] = max(map(reached.__getitem__, node.args), default=0) + (len(node.args) > 1)
         for result in node.results:
-            uses = [_use(reader, depth, position, needs) for reader in links.consumers[result]]
-            depths, firsts, lasts = zip(*uses or [_Need(NEVER, NEVER, NEVER)])
-            needs[result] = _Need(min(depths), min(firsts), max(lasts))
+            reached[result] = depth[node]
+    arrived: dict[Value, None] = {}
+    for node in program:
+        if isinstance(node.op, Collective) or (len(node.args) == 1 and node.args[0] in arrived):
+            arrived |= dict.fromkeys(node.results)
+    needs: dict[Value, _Need] = {}
+    for value in reversed(arrived):
+        uses = [_use(reader, depth, position, needs) for reader in links.consumers[value]]
+        depths, firsts, lasts = zip(*uses or [_Need(NEVER, NEVER, NEVER)])
+        needs[value] = _Need(min(depths), min(firsts), max(lasts))
     return needs
 
 
@@ -209,7 +217,7 @@ def _explained(program: Program, closed_because: dict[Node, str]) -> Program:
         if isinstance(node.op, Collective):
             reason = _obstacle(previous, node, depends, closed_because) if previous else ""
             previous, downstream = node, set(node.results)
-            node = replace(node, op=replace(node.op, unfused=reason))
+            node = Node(replace(node.op, unfused=reason), node.args, node.results, node.source)
         elif depends:
             downstream.update(node.results)
         nodes.append(node)

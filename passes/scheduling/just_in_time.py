@@ -62,9 +62,10 @@ def just_in_time(program: Program) -> Program:
     for node in program:
         if isinstance(node.op, Sink):
             continue
-        follows_idle = all(links.producer[arg] in idle for arg in node.args)
+        producers = list(map(links.producer.__getitem__, node.args))
+        follows_idle = idle.issuperset(producers)
         is_light = len(node.args) <= 1 and not isinstance(node.op, Collective)
-        follows_put_off = is_light and all(links.producer[arg] in put_off for arg in node.args)
+        follows_put_off = is_light and (not producers or producers[0] in put_off)
         if isinstance(node.op, Input):
             idle.add(node)
             ordered.append(node)
@@ -72,6 +73,8 @@ def just_in_time(program: Program) -> Program:
             put_off[node] = None
             if follows_idle and not is_gather(node):
                 idle.add(node)
+        elif put_off.keys().isdisjoint(producers):
+            ordered.append(node)
         else:
             emit(node)
     return (*ordered, *put_off, *(node for node in program if isinstance(node.op, Sink)))

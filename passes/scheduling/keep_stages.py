@@ -17,7 +17,7 @@ def keep_stages(program: Program) -> Program:
 
     The least traffic is to run everything on one mesh, but then the stages would not work side by side.
     """
-    if len({node.op.layout.mesh for node in program if isinstance(node.op, Input | To)}) < 2:
+    if len({node.op.layout.mesh for node in program if isinstance(node.op, (Input, To))}) < 2:
         return program
     written: dict[Value, Layout | None] = {}
     for node in program:

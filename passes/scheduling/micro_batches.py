@@ -60,7 +60,7 @@ def find_tasks(program: Program, links: Links, frugal: bool) -> list[Task]:
     depth, ends, loop_depth = _loop(program, links)
     if len(ends) < 2:
         return []
-    work = [node for node in program if not isinstance(node.op, Input | Sink)]
+    work = [node for node in program if not isinstance(node.op, (Input, Sink))]
     micro_batch = _micro_batches(work, links, ends)
     due: dict[Node, int] = {}
     for node in reversed(work):

@@ -93,9 +93,11 @@ class _Scheduler:
 
     def _offer(self, nodes: list[Node]) -> None:
         for node in nodes:
-            # Collectives of inputs are all ready at the start. Starting them then would hold all their results.
-            is_fresh = not all(isinstance(self.links.producer[arg].op, Input) for arg in node.args)
-            if isinstance(node.op, Collective) and is_fresh and not is_gather(node) and not node.op.round:
+            if isinstance(node.op, Collective) and self._is_fresh(node) and not is_gather(node) and not node.op.round:
                 self._start(node)
             elif not isinstance(node.op, Sink):
                 heapq.heappush(self.ready, self.position[node])
+
+    def _is_fresh(self, node: Node) -> bool:
+        """Collectives of inputs are all ready at the start. Starting them then would hold all their results."""
+        return not all(isinstance(self.links.producer[arg].op, Input) for arg in node.args)

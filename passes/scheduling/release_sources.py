@@ -60,9 +60,10 @@ def _pinned_bytes(program: Program) -> dict[Node, int]:
     """For each collective, the bytes of the sources that only it keeps alive."""
     root: dict[Value, Value] = {}
     last_reader: dict[Value, Node] = {}
-    resident = {node.results[0] for node in program if isinstance(node.op, Input | Constant)}
+    resident = {node.results[0] for node in program if isinstance(node.op, (Input, Constant))}
     for node in program:
-        last_reader.update({root.get(arg, arg): node for arg in node.args})
+        for arg in node.args:
+            last_reader[root.get(arg, arg)] = node
         if node.results and is_view(node):
             root[node.results[0]] = root.get(node.args[0], node.args[0])
     pinned: dict[Node, int] = {}

@@ -6,8 +6,8 @@ import heapq
 from collections.abc import Iterable, Mapping
 
 from boxing.cost.model import Topology, node_seconds
-from boxing.ir import Node, Program
-from boxing.ir.program import Links
+from boxing.ir import Node, Program, Value
+from boxing.ir.program import Links, by_form
 from boxing.ir.structure import Input
 from boxing.schedule.collective import Collective
 
@@ -27,12 +27,17 @@ def assumed_seconds(node: Node, topology: Topology) -> float:
 
 def growth(node: Node) -> int:
     """Bytes a rank holds more after a step than before it."""
-    return sum(result.shard_bytes for result in node.results) - sum(arg.shard_bytes for arg in node.args)
+    return sum([result.shard_bytes for result in node.results]) - sum([arg.shard_bytes for arg in node.args])
 
 
 def is_gather(node: Node) -> bool:
     """Whether this collective makes more copies of its tensors, so that doing it early costs memory."""
-    return isinstance(node.op, Collective) and any(
+    return isinstance(node.op, Collective) and _gathers(node)
+
+
+@by_form
+def _gathers(node: Node) -> bool:
+    return any(
         result.layout.mesh.count(result.layout.split_axes) < arg.layout.mesh.count(arg.layout.split_axes)
         for arg, result in zip(node.args, node.results)
     )
@@ -47,8 +52,12 @@ def heights(program: Program, links: Links) -> dict[Node, int]:
     """The most collectives on any path from each node to the end, its own included."""
     found: dict[Node, int] = {}
     for node in reversed(program):
-        after = [found[reader] for result in node.results for reader in links.consumers[result]]
-        found[node] = max(after, default=0) + isinstance(node.op, Collective)
+        most = 0
+        for result in node.results:
+            for reader in links.consumers[result]:
+                if found[reader] > most:
+                    most = found[reader]
+        found[node] = most + isinstance(node.op, Collective)
     return found
 
 
@@ -75,16 +84,23 @@ class Readiness:
 
 def sorted_by_position(nodes: Iterable[Node], position: Mapping[Node, int]) -> Program:
     """A valid order that runs the lowest ready position first."""
-    at = {position[node]: node for node in nodes}
-    consumers = Links({}, {result: [] for node in at.values() for result in node.results})
-    for node in at.values():
-        for arg in dict.fromkeys(node.args):
-            consumers.consumers[arg].append(node)
-    readiness = Readiness(at.values(), consumers)
-    ready = sorted(position[node] for node in readiness.at_start())
-    ordered = []
+    ordered: list[Node] = []
+    made: set[Value] = set()
+    blocked: dict[Value, list[tuple[int, Node]]] = {}
+    missing: dict[Node, set[Value]] = {}
+    ready = sorted((position[node], node) for node in nodes)
     while ready:
-        ordered.append(at[heapq.heappop(ready)])
-        for node in readiness.finish(ordered[-1]):
-            heapq.heappush(ready, position[node])
+        _, node = entry = heapq.heappop(ready)
+        if not made.issuperset(node.args):
+            missing[node] = lacking = set(node.args) - made
+            for arg in lacking:
+                blocked.setdefault(arg, []).append(entry)
+            continue
+        ordered.append(node)
+        made.update(node.results)
+        for result in node.results:
+            for entry in blocked.pop(result, ()):
+                missing[entry[1]].remove(result)
+                if not missing[entry[1]]:
+                    heapq.heappush(ready, entry)
     return tuple(ordered)

@@ -18,7 +18,7 @@ def settle_outputs(program: Program) -> Program:
     if not any(isinstance(node.op, Sink) and node.op.layout is None for node in program):
         return program
     layouts = written_layouts(program)
-    declared = (node.op.layout for node in program if isinstance(node.op, Input | To | Sink))
+    declared = (node.op.layout for node in program if isinstance(node.op, (Input, To, Sink)))
     everywhere = Layout(next((layout.mesh for layout in declared if layout), Mesh(rank=1)))
     steered: set[Value] = set()
     nodes = []

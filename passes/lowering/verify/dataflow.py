@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
+from boxing.cost.model import is_view
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Assign, Constant, Input, Output, Variable
 from boxing.passes.lowering.verify.replay import Access, Turn, accesses, fault
@@ -58,11 +59,11 @@ class Contents:
             self._add(node, node in computed)
 
     def _add(self, node: Node, computed: bool) -> None:
-        op, writers, itself = node.op, self._writers, frozenset[Node | None]([node])
-        is_view = not computed and len(node.args) == 1 and op.aliasing(node.args[0].spec)
-        writers.update(dict.fromkeys(node.results, writers[node.args[0]] if is_view else itself))
-        self._makers.update(dict.fromkeys(node.results, self._makers[node.args[0]] if is_view else node))
-        if isinstance(op, Collective | Output | Assign):
+        op, writers, itself = node.op, self._writers, frozenset((node,))
+        shown = node.args[0] if node.results and not computed and is_view(node) else None
+        for result in node.results:
+            writers[result], self._makers[result] = (writers[shown], self._makers[shown]) if shown else (itself, node)
+        if isinstance(op, (Collective, Output, Assign)):
             self._moved[node] = itself.union(*(writers[arg] for arg in node.args))
         if isinstance(op, Collective) and op.pattern.kind == "all_gather":
             # Its producers may have written straight into the result.

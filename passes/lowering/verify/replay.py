@@ -73,14 +73,14 @@ class Timetable:
         unfinished: dict[int, list[int]] = {}
         last_mark = 0
         for position, step in enumerate(self.lowered.ranks[rank].steps):
-            if isinstance(step, Send | Receive | Call):
+            if isinstance(step, (Send, Receive, Call)):
                 unfinished.setdefault(step.request, []).append(position)
                 if isinstance(step, Call):
                     self.calls.setdefault(step.group, {}).setdefault(rank, []).append(position)
                 else:
                     pair = (rank, step.peer) if isinstance(step, Send) else (step.peer, rank)
                     self.messages.setdefault(pair, ([], []))[isinstance(step, Receive)].append(position)
-            elif isinstance(step, Finish | Poll):
+            elif isinstance(step, (Finish, Poll)):
                 if not all(request in unfinished for request in step.requests):
                     raise fault(self.lowered, rank, position, "a request is not under way")
                 for request in step.requests if isinstance(step, Finish) else ():

@@ -30,7 +30,7 @@ def verify(compiled: Compiled, lowered: Lowered) -> None:
 def _check_messages(lowered: Lowered, sender: int, receiver: int, sends: list[int], receives: list[int]) -> None:
     def sizes(rank: int, positions: list[int]) -> list[int]:
         steps = [lowered.ranks[rank].steps[at] for at in positions]
-        refs = [s.source if isinstance(s, Send) else s.target for s in steps if isinstance(s, Send | Receive)]
+        refs = [s.source if isinstance(s, Send) else s.target for s in steps if isinstance(s, (Send, Receive))]
         return [nbytes(ref) if ref.view.is_contiguous else -1 - rank for ref in refs]
 
     sent, received = sizes(sender, sends), sizes(receiver, receives)

@@ -53,7 +53,7 @@ class AutoSearch:
         self.program, self.topology = program, topology
         self.space = Space(program, start, lambda node, strategy: True)
         self.solver = Solver(self.space, topology)
-        self._open = {_key(node): node for node in program if is_open(node) and isinstance(node.op, Input | Output)}
+        self._open = {_key(node): node for node in program if is_open(node) and isinstance(node.op, (Input, Output))}
 
     def by_memory_price(self) -> Iterator[Proposal]:
         """From the fastest to the smallest, with no repeats."""
@@ -174,7 +174,7 @@ def _made_as(value: Value, reader: Strategy, strategies: Mapping[Node, Strategy]
 
 
 def _key(node: Node) -> Key:
-    assert isinstance(node.op, Input | Output | Assign)
+    assert isinstance(node.op, (Input, Output, Assign))
     return isinstance(node.op, Output), node.op.key
 
 

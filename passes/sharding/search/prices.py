@@ -75,7 +75,7 @@ def inner_weight(node: Node, strategy: Strategy, topology: Topology) -> float:
     if not isinstance(node.op, Composite):
         return 0.0
     steps, _ = placed_steps(node, list(map(Value.at, node.args, strategy.args)), strategy.results)
-    moves = [as_collective(step) for step in steps if isinstance(step.op, Boxing | Exchange)]
+    moves = [as_collective(step) for step in steps if isinstance(step.op, (Boxing, Exchange))]
     boxings = [pair for move in moves for pair in zip(move.args, move.results)]
     return sum(find_route(old.spec, old.layout, new.layout, topology).weight for old, new in boxings)
 

@@ -48,7 +48,7 @@ def tie(strategies: Mapping[Node, Strategy], links: Links) -> dict[Node, int]:
 
 def _likeness(node: Node, strategy: Strategy) -> Hashable:
     op = node.op
-    kind: object = (type(op), op.layout) if isinstance(op, Input | Sink) else op
+    kind: object = (type(op), op.layout) if isinstance(op, (Input, Sink)) else op
     return kind, tuple([value.spec for value in node.args + node.results]), strategy
 
 
