@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from boxing.backends.calls import Thunk
 
+A = TypeVar("A")
+T = TypeVar("T")
+
 _PASSIVE = frozenset(("ignore", "warn"))
 
 
-def _settings_reader() -> Callable[[object], object]:
-    """A quick call whose result is another object whenever the settings differ. `np.geterr` takes microseconds."""
-    # NumPy keeps them in a context variable, which is the only one that this sets.
+def _settings_variable() -> ContextVar[object] | None:
+    """Where NumPy keeps the settings, as another object whenever they differ. `np.geterr` takes microseconds."""
     context = Context()
     context.run(np.seterr, all="ignore")
-    return next(iter(context)).get if len(context) == 1 else lambda _: object()
+    return next(iter(context)) if len(context) == 1 else None
 
 
-_settings = _settings_reader()
+_variable = _settings_variable()
+_settings: Callable[[object], object] = (lambda _: object()) if _variable is None else _variable.get
+_quiet: tuple[object, object] = _PASSIVE, None
+"""The latest settings, and the same with no warnings."""
+
+
+def without_warnings(function: Callable[[A], T], argument: A) -> T:
+    """The call, under settings that ignore what would warn."""
+    global _quiet
+    outer, quiet = _quiet
+    if _settings(None) is outer and _variable is not None:
+        token = _variable.set(quiet)
+        try:
+            return function(argument)
+        finally:
+            _variable.reset(token)
+    outer = _settings(None)
+    modes: Any = {kind: "ignore" if mode == "warn" else mode for kind, mode in np.geterr().items()}
+    with np.errstate(**modes):
+        _quiet = outer, _settings(None)
+        return function(argument)
 
 
 def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:

@@ -116,30 +116,41 @@ class MpiTeam(Team):
         self.watchdog = Watchdog(self.private, self.run_counter)
         self.dropped: list[tuple[RunCounter, list[Comm]]] = []
         self.mailbox: Mailbox | None = None
-        self._pid, self._is_named = os.getpid(), True
+        self._is_named, self._is_forked = True, False
         self._guard = ThreadGuard(
             "another thread is in a collective call on this communicator. Make such calls from one thread at a time."
         )
         process.watchdogs.append(self.watchdog)
+        os.register_at_fork(after_in_child=self._note_fork)
 
     def exclusive(self) -> AbstractContextManager[None]:
-        if os.getpid() != self._pid:
+        if self._is_forked:
             raise RunError(FORKED)
         return self._guard
+
+    def _note_fork(self) -> None:
+        self._is_forked = True
 
     def allgather(self, what: str, value: T, timeout: float | None = None) -> list[T]:
         with self.exclusive():
             return self._allgather(what, value, timeout)
 
     def agrees(self, what: str, digest: int, timeout: float | None = None) -> bool:
-        with self.exclusive():
+        # `with` on the guard would double the time of this call.
+        guard, mailbox = self._guard, self.mailbox
+        if self._is_forked or not guard.lock.acquire(False):
+            raise RunError(FORKED if self._is_forked else guard.refusal)
+        try:
             self._begin(what, timeout)
-            mine = digest, -1
-            seen = self._trade(*mine)
-            if seen.count(mine) == self.size:
+            if mailbox is not None and mailbox.post(digest, -1):
+                return True
+            seen = self._trade(digest, -1) if mailbox is None else self._collect(mailbox)
+            if seen.count((digest, -1)) == self.size:
                 return True
             self._gather_rest(what, None, seen)
             return False
+        finally:
+            guard.lock.release()
 
     def _begin(self, what: str, timeout: float | None) -> None:
         counter = self.run_counter
@@ -163,7 +174,10 @@ class MpiTeam(Team):
             self.finish([self.private.Iallgather(mine, seen)], (mine, seen))
             return list(map(tuple, seen.tolist()))
         mailbox.post(mark, length)
-        if not mailbox.spin():
+        return self._collect(mailbox)
+
+    def _collect(self, mailbox: Mailbox) -> list[tuple[int, int]]:
+        if not mailbox.all_have_posted():
             self._wait(mailbox.all_have_posted, None)
         return mailbox.read()
 

@@ -69,6 +69,8 @@ class Grouping(NamedTuple):
 
 def grouped(operands: Sequence[Any]) -> Grouping:
     """An operand that aliases no other is its own base, even if it is a view, so that its starts don't count."""
+    if len(operands) == 1:
+        return Grouping(operands, _apart(1))
     groups: dict[int, list[Any]] = {}
     for operand in operands:
         groups.setdefault(id(_memory(operand)) if isinstance(operand, Handle) else ~len(groups), []).append(operand)
