@@ -76,7 +76,34 @@ def with_boxing(kind, nbytes, donate=False):
     return cycle(kind, exe.inputs["x"], exchange, close=exe.close)
 
 
-def with_arrays(kind, nbytes):
+def with_arrays(kind, nbytes, jit=False):
+    import boxing as bx
+
+    shape, (before, after) = whole_shape(nbytes), map(bx.Mesh(x=RANKS).layout, placements(kind))
+    x = bx.asarray(np.zeros(shape, np.float32), before)
+    local_shape = x.local.shape
+
+    fill, exchange = map(bx.jit if jit else lambda f: f, (lambda x, value: x.fill(value), lambda x: x.to(after)))
+
+    def step(i):
+        # In one plan, the compiler would fill the result and exchange nothing.
+        fill(x, i % 1024 + 0.5)
+        bx.compute(x)
+        return exchange(x).local.max()
+
+    def check():
+        rank, ranks = place()
+        for first_seed in 0, ranks:
+            inputs = [noise(local_shape, first_seed + r) for r in range(ranks)]
+            x[...] = bx.from_local(inputs[rank], before, shape)
+            bx.compute(x)
+            require_close(exchange(x).local, EXPECTED[kind](inputs, rank))
+        assert x.layout == before
+
+    return Trial(step, check)
+
+
+def with_reshard(kind, nbytes):
     import boxing as bx
 
     shape, (before, after) = whole_shape(nbytes), map(bx.Mesh(x=RANKS).layout, placements(kind))
@@ -172,9 +199,15 @@ BENCHMARKS = [
         "array_exchange",
         "the same through bx.Array",
         cases("256KiB", "4MiB", "64MiB"),
-        [Contestant("boxing", with_arrays, BOTH_MPIS), CONTESTANTS[1]],
+        [Contestant("boxing", with_arrays, BOTH_MPIS, {"lazy": {}, "jit": {"jit": True}}), CONTESTANTS[1]],
         targets={"mpi4py": 1},
         mean_targets={"mpi4py": 1.7},
+    ),
+    Benchmark(
+        "reshard",
+        "the same through bx.reshard, whose results are private",
+        cases("256KiB", "4MiB", "64MiB"),
+        [Contestant("boxing", with_reshard, BOTH_MPIS), CONTESTANTS[1]],
     ),
     Benchmark("latency", "write, exchange, read a small tensor", cases("4KiB"), CONTESTANTS, {"mpi4py": 1.5}),
 ]

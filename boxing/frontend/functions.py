@@ -20,6 +20,7 @@ from boxing.runtime.execution.binding import nothing
 from boxing.runtime.execution.bound_plan import ranks_of
 from boxing.runtime.execution.function import Function, Parameter
 from boxing.runtime.execution.memory import as_bytes, zeros
+from boxing.runtime.execution.request import LoadRequest
 from boxing.runtime.execution.workspace import NESTED, workspace_of
 from boxing.runtime.job import blas, world
 from boxing.runtime.job.team import ALONE, Team, team_of
@@ -57,7 +58,7 @@ def team_for(comm: world.Comm | None = None, transport: str = "auto", timeout: f
 
 
 def load_function(
-    plan: Plan,
+    plan: Plan | LoadRequest,
     team: Team,
     transport: str = "auto",
     timeout: float | None = 600,
@@ -70,7 +71,8 @@ def load_function(
 
     While a function that `uses_blas` is loaded, BLAS keeps to this rank's share of the cores.
     """
-    request, seconds = plan.request, math.inf if timeout is None else float(timeout)
+    request = plan.request if isinstance(plan, Plan) else plan
+    seconds = math.inf if timeout is None else float(timeout)
     program, simulated = request.compiled.program, transport == "simulate"
     if any(isinstance(node.op, Variable | Assign) for node in program):
         raise GraphError("a plan with variables can't be loaded as a function. Use plan.load.")

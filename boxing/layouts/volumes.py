@@ -56,6 +56,16 @@ def largest_shard(layout: Layout, shape: Shape) -> int:
     return math.prod(lengths)
 
 
+@lru_cache(maxsize=1024)
+def all_dense(layout: Layout, shape: Shape) -> bool:
+    """Whether each rank's box is one run of the whole tensor's elements, in C order."""
+    has_rows, has_gaps = np.zeros((2, layout.mesh.size), bool)
+    for (start, stop), length in zip(spans(layout, shape), shape):
+        has_gaps |= has_rows & (stop - start < length)
+        has_rows |= stop - start > 1
+    return not (has_gaps & (held(layout, shape) > 0)).any()
+
+
 @lru_cache(maxsize=256)
 def positions_in(mesh: Mesh, other: Mesh) -> Counts:
     """For each position of `other`, the same rank's position in `mesh`, or -1."""

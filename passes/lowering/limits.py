@@ -18,6 +18,12 @@ FOLDED_STEPS = 8
 BORROW_BYTES = 64 * 1024
 """From here up, an executable may use an array's own buffer. Below, a copy takes less time than rebinding."""
 
+VIEW_BYTES = 256 * 1024
+"""From here up, a boxing of an input or an output is a view. Below, a copy takes less time than agreeing on memory."""
+
+MAX_VIEWS = 16
+"""A plan with more such boxings keeps them, as it can fuse them, and need not hold all their results at once."""
+
 PUSH_BYTES = 1024 * 1024
 """Up to this much a rank, one of two addends is copied into the result by its owner, and the other added there.
 

@@ -56,10 +56,28 @@ def block_of(buffer: Array) -> Block | None:
     return None if lease is None else lease.block
 
 
+class Budget:
+    """How many bytes a pool may keep, idle blocks included."""
+
+    def __init__(self) -> None:
+        self._peak = self._regretted = 0
+        self.freed: set[int] = set()
+        """The sizes of blocks that were freed to make room."""
+
+    def limit_after(self, size: int, in_use: int) -> int:
+        """Call this when a block of `size` bytes is added, and `in_use` counts it."""
+        self._peak = max(self._peak, in_use)
+        # A loop that uses blocks of several sizes in turn would otherwise free and make them in each pass.
+        if size in self.freed or len(self.freed) > 1024:
+            self._regretted += size * (size in self.freed)
+            self.freed.clear()
+        return self._peak + min(self._regretted, self._peak) + SPARE_BYTES
+
+
 class Pool:
     def __init__(self) -> None:
         self._idle: defaultdict[int, list[Block]] = defaultdict(list)
-        self._total = self._peak = 0
+        self._total, self._budget = 0, Budget()
         self._closed = False
         self._foreign: dict[tuple[int, int], Block] = {}
 
@@ -111,14 +129,14 @@ class Pool:
     def _grow(self, size: int) -> Block:
         self._total += size
         idle = sum(each * len(blocks) for each, blocks in list(self._idle.items()))
-        self._peak = max(self._peak, self._total - idle)
-        self._shrink_to(self._peak + SPARE_BYTES)
+        self._shrink_to(self._budget.limit_after(size, self._total - idle))
         return Block(allocate(size, fill=None))
 
     def _shrink_to(self, limit: int) -> None:
         for size, blocks in list(self._idle.items()):
             while blocks and self._total > limit:
                 self._total -= size
+                self._budget.freed.add(size)
                 blocks.pop(0).discard()
             if not blocks:
                 del self._idle[size]

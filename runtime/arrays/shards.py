@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from boxing.runtime.execution.bound_plan import Buffers
 from boxing.runtime.job.team import ALONE, Team, mpi_team
 from boxing.runtime.job.world import Comm
 from boxing.schedule.local import identity
+
+if TYPE_CHECKING:
+    from boxing.runtime.arrays.shared_pool import Claim
 
 
 class ArrayType(NamedTuple):
@@ -40,10 +43,16 @@ class ArrayType(NamedTuple):
         return f"{self.dtype}{list(self.shape)} as {self.fitted!r}"
 
 
+class Wish:
+    """Lets a boxing ask the function that made its source to make the next ones in shared memory."""
+
+    runs = 0
+
+
 class Shards:
     """A tensor's buffers by rank: this rank's in a job, none outside the mesh, and every rank's in a simulation."""
 
-    __slots__ = ("borrowers", "buffers", "exposed", "run", "type")
+    __slots__ = ("borrowers", "buffers", "claim", "exposed", "run", "type", "wish")
 
     def __init__(self, type: ArrayType, buffers: Buffers, run: int = 0) -> None:
         self.type = type
@@ -54,6 +63,9 @@ class Shards:
         """Whether the user may write to the buffers at any time."""
         self.borrowers: tuple[Callable[[], Callable[[], None] | None], ...] = ()
         """Weak references to the calls by which executables copy the values that they may yet be asked for."""
+        self.claim: Claim | None = None
+        """Set if the whole tensor lies in shared memory."""
+        self.wish: Wish | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shards, (self.type, self.buffers, self.run)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from boxing.backends.stretches import failing_step
 from boxing.errors import ArgumentError, RunError
 from boxing.ir import Array, DType, Shape
 from boxing.layouts import box_shape, part_of
-from boxing.runtime.arrays.pool import block_of
+from boxing.runtime.arrays.pool import Block, block_of
 from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
 from boxing.runtime.execution.bound_plan import Steps
@@ -23,6 +23,8 @@ from boxing.schedule.steps import VARIABLE, Space
 
 SMALL_BYTES = 4096
 """Up to here a shard is copied through a fixed buffer, which takes less time than borrowing it."""
+Places = Mapping[str, tuple[Array, Block]]
+_NOWHERE: Places = {}
 
 
 class Parameter(NamedTuple):
@@ -66,8 +68,8 @@ class Function:
         self._fixed: dict[Space, Array] = {}
         self._borrowed: list[Space] = []
         self._copied: list[tuple[int, int, Array]] = []
-        self._lent: list[tuple[int, int, bool]] = []
-        self._made: list[tuple[Shape, DType, int]] = []
+        self._lent: list[tuple[str, int, int, bool]] = []
+        self._made: list[tuple[str, Shape, DType, int]] = []
         self._results: list[tuple[Parameter, list[tuple[int, Array | int]]]] = []
         """For each rank, the fixed buffer to copy, or the number of the borrowed one."""
         self._place_parameters(ranks)
@@ -95,16 +97,18 @@ class Function:
                 places[space] = len(self._borrowed)
                 self._borrowed.append(space)
                 if is_input:
-                    self._lent.append((index, rank, parameter.key in written))
+                    self._lent.append((parameter.key, index, rank, parameter.key in written))
                 else:
-                    self._made.append((shape, dtype, size))
+                    self._made.append((parameter.key, shape, dtype, size))
             if not is_input:
                 self._results.append((parameter, [(rank, places[space]) for rank, space in spaces.items()]))
 
-    def call(self, inputs: Sequence[Shards | Any]) -> list[Shards]:
+    def call(self, inputs: Sequence[Shards | Any], places: Places = _NOWHERE) -> list[Shards]:
         """Collective. An input that is not `Shards` is the whole value, as a NumPy array or a scalar.
 
         A donated input may be overwritten and its buffer given to a result, so the caller must not use it again.
+        `places` says where to make this rank's shards of some outputs, by key, unless they are small. Where such an
+        output has a donor, the place must hold the donor's value.
         """
         workspace = self._workspace
         # Ranks that let threads wait might each let in a different one first.
@@ -115,13 +119,13 @@ class Function:
                 raise RunError(NESTED)
             workspace.running = True
             try:
-                return self._call(inputs)
+                return self._call(inputs, places)
             finally:
                 workspace.running = False
         finally:
             workspace.lock.release()
 
-    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def _call(self, inputs: Sequence[Any], places: Places) -> list[Shards]:
         steps = self._steps or self._bound()
         if len(inputs) != len(self._expected):
             raise ArgumentError(f"{self._name} takes {len(self._expected)} inputs, not {len(inputs)}.")
@@ -135,14 +139,14 @@ class Function:
             else:
                 target[...] = self._part(index, value, rank) if target.ndim else value
         if self._borrowed:
-            buffers = self._call_borrowing(steps, inputs)
+            buffers = self._call_borrowing(steps, inputs, places)
         else:
             self._run(steps, steps.calls_on(()))
         self._runs = runs = self._runs + 1
         results = []
-        for (_, array_type, verdict), places in self._results:
+        for (_, array_type, verdict), sources in self._results:
             held = {}
-            for rank, place in places:
+            for rank, place in sources:
                 held[rank] = buffers[place] if isinstance(place, int) else place.copy()
             if verdict is None:
                 results.append(Shards(array_type, held, runs))
@@ -151,9 +155,13 @@ class Function:
                     verdict(buffer)
         return results
 
-    def _call_borrowing(self, steps: Steps, inputs: Sequence[Any]) -> list[Array]:
-        pool, buffers, blocks = self._workspace.pool, [], []
-        for index, rank, donated in self._lent:
+    def _call_borrowing(self, steps: Steps, inputs: Sequence[Any], places: Places) -> list[Array]:
+        pool, buffers, blocks = self._workspace.pool, [], list[Block | None]()
+        for key, index, rank, donated in self._lent:
+            if key in places:
+                buffers.append(places[key][0])
+                blocks.append(places[key][1])
+                continue
             value = inputs[index]
             if type(value) is Shards:
                 buffer = value.buffer(rank)
@@ -172,9 +180,9 @@ class Function:
                 block = block_of(buffer := pool.copy_of(buffer))
             buffers.append(buffer)
             blocks.append(block)
-        for shape, dtype, size in self._made:
-            buffers.append(buffer := pool.take(shape, dtype, size))
-            blocks.append(block_of(buffer))
+        for key, shape, dtype, size in self._made:
+            buffers.append(buffer := places[key][0] if key in places else pool.take(shape, dtype, size))
+            blocks.append(places[key][1] if key in places else block_of(buffer))
         self._run(steps, steps.calls_on(tuple(blocks)))  # type: ignore[arg-type]
         return buffers
 

@@ -78,8 +78,15 @@ class Workspace:
             self.await_last_run = in_turn([signals.bind(wait, None) for wait in waits])
             self.signal_end = signals.bind(Signal(shared.LAST_MARK), None)
             self.signal_end()
-            if team.mailbox is None and len(team.hosts) == 1 and not shared.NEEDS_FENCES:
-                self._open_mailbox(team, host)
+            self.shares_arrays()
+
+    def shares_arrays(self) -> bool:
+        """Collective: whether all the ranks are on one host, and can meet through its memory."""
+        team = self.team
+        assert isinstance(team, MpiTeam)
+        if team.mailbox is None and len(team.hosts) == 1 and team.size > 1 and not shared.NEEDS_FENCES:
+            self._open_mailbox(team, team.hosts[0])
+        return team.mailbox is not None
 
     @staticmethod
     def _open_mailbox(team: MpiTeam, host: tuple[int, ...]) -> None:

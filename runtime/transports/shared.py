@@ -78,11 +78,11 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
     if not (room and small):
         mapped, start = None, 0
         try:
-            mapped = _open_mapping(team, host, SLAB_BYTES if small else total)
+            mapped = open_mapping(team, host, SLAB_BYTES if small else total)
         except NoSharedMemory:
             if not small:
                 raise
-            mapped = _open_mapping(team, host, total)
+            mapped = open_mapping(team, host, total)
     if mapped is None:
         return None
     if small:
@@ -92,8 +92,8 @@ def open_segment(team: Team, host: tuple[int, ...], size: int) -> Segment | None
     return Segment(mapped[start + header : start + total], counters)
 
 
-def _open_mapping(team: Team, host: tuple[int, ...], total: int) -> Array | None:
-    """Collective.
+def open_mapping(team: Team, host: tuple[int, ...], total: int, who: str = "the plan", spare: int = 0) -> Array | None:
+    """Collective: `total` bytes, if that leaves `spare` free.
 
     The file loses its name before it takes any room, so nothing is left however the job ends. Its room is
     reserved before it is used, as touching a page that a full file system can't give is a bus error.
@@ -105,7 +105,7 @@ def _open_mapping(team: Team, host: tuple[int, ...], total: int) -> Array | None
 
     def explain(error: OSError) -> str:
         return (
-            f"the plan needs {show_bytes(total)} of shared memory in {FOLDER} for {name_ranks(host)}, "
+            f"{who} needs {show_bytes(total)} of shared memory in {FOLDER} for {name_ranks(host)}, "
             f"and can't have it ({error.strerror})"
         )
 
@@ -129,7 +129,7 @@ def _open_mapping(team: Team, host: tuple[int, ...], total: int) -> Array | None
             _raise_any(team.allgather("loading a plan", problem))
         try:
             if leads:
-                _reserve(descriptor, total)
+                _reserve(descriptor, total, spare)
                 mapped = _map(descriptor, total)
         except OSError as error:
             problem = explain(error)
@@ -148,12 +148,13 @@ def _raise_any(problems: Iterable[str]) -> None:
         raise NoSharedMemory(problem)
 
 
-def _reserve(descriptor: int, size: int) -> None:
+def _reserve(descriptor: int, size: int, spare: int) -> None:
     stats = os.fstatvfs(descriptor)
     free = stats.f_bavail * stats.f_frsize if MAX_BYTES is None else MAX_BYTES
     # Asking first spares MPI's own segments a moment with the file system full. 0 blocks means no limit.
-    if size > free and stats.f_blocks:
-        raise OSError(errno.ENOSPC, f"{show_bytes(free)} is free")
+    if size + spare > free and stats.f_blocks:
+        kept = f", and {show_bytes(spare)} must stay so" if size <= free else ""
+        raise OSError(errno.ENOSPC, f"{show_bytes(free)} is free{kept}")
     # The holes before and after take no room, and let `_map` choose its offset.
     os.ftruncate(descriptor, size + 2 * HUGE_PAGE)
     os.posix_fallocate(descriptor, HUGE_PAGE, size)

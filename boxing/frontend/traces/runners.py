@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
+from boxing.backends.errstate import without_warnings
 from boxing.compiler import compile_program
-from boxing.frontend.functions import load_function
 from boxing.frontend.traces import monitor
 from boxing.frontend.traces.settings import Settings
+from boxing.frontend.traces.sharing import SharingFunction, load_for_arrays
 from boxing.ir import Program, Spec
 from boxing.ir.structure import Boxing, Check, Input, Output
 from boxing.layouts import box_shape
@@ -30,6 +29,7 @@ class Runner:
     is_new = False
     """Whether it has been compiled and has not yet run."""
     is_possible = True
+    _call: Callable[[Sequence[Any]], list[Shards]]
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self._program, self._settings = program, settings
@@ -49,42 +49,30 @@ class Runner:
 
     def run(self, inputs: Sequence[Any]) -> list[Shards]:
         is_new, self.is_new = self.is_new, False
-        start = perf_counter()
+        start = perf_counter() if monitor.active else 0
         # A warning would come far from the line that caused it, and from outside any errstate around that line.
-        results: list[Shards] = _without_warnings(*np.geterr().items())(self, inputs)
+        results = without_warnings(self._call, inputs)
         for each in monitor.active:
             each.note_run(self, is_new, perf_counter() - start)
         return results
-
-    def call(self, inputs: Sequence[Any]) -> list[Shards]:
-        raise NotImplementedError
-
-
-@cache
-def _without_warnings(*modes: tuple[str, Any]) -> Any:
-    quiet: Any = {kind: "ignore" if mode == "warn" else mode for kind, mode in modes}
-    return np.errstate(**quiet)(lambda runner, inputs: runner.call(inputs))
 
 
 class Compiled(Runner):
     def __init__(self, program: Program, settings: Settings) -> None:
         super().__init__(program, settings)
         self.is_new = True
-        self._function: Function | None = None
+        self._function: Function | SharingFunction | None = None
 
     def load(self) -> None:
         if self._function is None:
-            settings = self._settings
-            self._function = load_function(self.plan, settings.team, settings.transport, settings.timeout)
-
-    def call(self, inputs: Sequence[Any]) -> list[Shards]:
-        assert self._function is not None
-        return self._function.call(inputs)
+            self._function = load_for_arrays(self.plan, self._settings)
+            self._call = self._function.call
 
     def close(self) -> None:
         if self._function is not None:
             self._function.close()
             self._function = None
+            del self._call
 
 
 class Interpreted(Runner):
@@ -111,7 +99,7 @@ class Interpreted(Runner):
                 line.why = f"exchange: {node.op.cause.why}" if boxes else line.why  # type: ignore[attr-defined]
         return dict(lines)
 
-    def call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
         settings, ops = self._settings, [node.op for node in self._program]
         given = dict(zip([op.key for op in ops if isinstance(op, Input)], inputs))
         results = Interpreter(self._placed, settings.team, settings.rank, settings.timeout).run(given)
