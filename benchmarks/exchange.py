@@ -77,30 +77,29 @@ def with_boxing(kind, nbytes, donate=False):
 
 
 def with_arrays(kind, nbytes, jit=False):
+    """It rewrites the input by scaling it, which is more work than filling. A fill would leave nothing to exchange."""
     import boxing as bx
 
     shape, (before, after) = whole_shape(nbytes), map(bx.Mesh(x=RANKS).layout, placements(kind))
     x = bx.asarray(np.zeros(shape, np.float32), before)
-    local_shape = x.local.shape
 
-    fill, exchange = map(bx.jit if jit else lambda f: f, (lambda x, value: x.fill(value), lambda x: x.to(after)))
+    def exchange(x, factor):
+        x *= factor
+        return x.to(after)
 
-    def step(i):
-        # In one plan, the compiler would fill the result and exchange nothing.
-        fill(x, i % 1024 + 0.5)
-        bx.compute(x)
-        return exchange(x).local.max()
+    exchange = bx.jit(exchange) if jit else exchange
 
     def check():
         rank, ranks = place()
         for first_seed in 0, ranks:
-            inputs = [noise(local_shape, first_seed + r) for r in range(ranks)]
+            inputs = [noise(x.local.shape, first_seed + r) for r in range(ranks)]
             x[...] = bx.from_local(inputs[rank], before, shape)
             bx.compute(x)
-            require_close(exchange(x).local, EXPECTED[kind](inputs, rank))
-        assert x.layout == before
+            with bx.monitor() as monitor:
+                require_close(exchange(x, -2.0).local, -2 * EXPECTED[kind](inputs, rank))
+            assert [each.kind for plan in monitor.plans for each in plan.collectives] == [kind] and x.layout == before
 
-    return Trial(step, check)
+    return Trial(lambda i: exchange(x, (-0.5, 2.0)[i % 2]).local.max(), check)
 
 
 def with_reshard(kind, nbytes):

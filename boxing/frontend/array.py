@@ -17,7 +17,6 @@ from boxing.frontend.lazy.interchange import Interchange
 from boxing.frontend.lazy.placing import asarray
 from boxing.frontend.lazy.recorder import record
 from boxing.frontend.traces.signatures import boxed
-from boxing.frontend.traces.versions import somebody
 from boxing.ir import Array as NDArray
 from boxing.ir import DType, Shape, Spec
 from boxing.ir.spec import fitted
@@ -154,7 +153,9 @@ class Array(Interchange):
     def local(self) -> NDArray | None:
         """This rank's shard, or None outside the mesh. It is read-only if the array was recorded."""
         if (given := self.given) is None:
-            return self.shards.get(self.storage.type.rank)
+            storage = computing.lent_storage(self)
+            buffer = storage.buffers.get(storage.type.rank)
+            return None if buffer is None else read_only(buffer)
         given.expose()
         buffer = given.buffers.get(given.type.rank)
         return None if buffer is None else buffer[...]
@@ -164,10 +165,7 @@ class Array(Interchange):
         """The shards of the ranks in this process."""
         if self.given:
             return reading.by_rank(self.given)
-        shown = computing.computed(self)
-        if shown.version is not None:
-            shown.version.owner = somebody
-        return {rank: read_only(buffer) for rank, buffer in computing.storage_of(shown).buffers.items()}
+        return {rank: read_only(buffer) for rank, buffer in computing.lent_storage(self).buffers.items()}
 
     def numpy(self) -> NDArray:
         """A copy of the whole value. Collective, unless it is computed and every rank has all of it."""

@@ -64,8 +64,8 @@ def peel(compiled: Compiled) -> Peeled | None:
                 fed.append(Node(Input(key, value.spec, value.layout), (), (value,), node.source))
         elif may_follow and not uses[value]:
             start, edges = next((each for each in starts if uses[each] > 1 or each in outputs), starts[-1]), after
-            if start.layout.partial and not value.layout.replica_axes:
-                # A plan's reduce-scatter already writes straight into its output.
+            if start.layout.partial and not value.layout.replica_axes and start not in outputs:
+                # A plan's reduce-scatter of a temporary already copies nothing.
                 continue
             if start not in outputs:
                 added = Node(Output(f"unboxed {len(after)}", start.layout), (start,), (), node.source)

@@ -93,7 +93,10 @@ class Run:
             base.given, base.held, base.version = None, array.held, array.version
             if base.version is not None:
                 base.version.owner = ref(base)
-        compute([root_of(base) for number, _ in recording.written if (base := self._bases[number]).root is not None])
+        if views := [
+            root_of(base) for number, _ in recording.written if (base := self._bases[number]).root is not None
+        ]:
+            compute(views)
 
     def filled(self, template: Any) -> Any:
         return self._leaf(template) if type(template) is Returned else rebuilt(template, self._leaf)
@@ -113,7 +116,8 @@ class Run:
 
 
 def _is_still_read(version: Version, session: Session) -> bool:
-    return type(version.owner) is Loan or any(version in entry[1] for entry in session.trace.pending)
+    pending = session.trace.pending
+    return type(version.owner) is Loan or (bool(pending) and any(version in entry[1] for entry in pending))
 
 
 def _spoil(array: Handle, error: BaseException) -> None:

@@ -14,7 +14,7 @@ from boxing.frontend import reading
 from boxing.frontend.lazy.handles import Handle, held_value, is_deferred, require_same_ranks, root_of, tracer
 from boxing.frontend.lazy.recorder import record
 from boxing.frontend.traces import monitor
-from boxing.frontend.traces.versions import SMALL, Version
+from boxing.frontend.traces.versions import SMALL, Version, somebody
 from boxing.layouts import Layout
 from boxing.plan import Plan
 from boxing.recording import Tensor
@@ -82,6 +82,15 @@ def storage_of(array: Handle) -> Shards:
     # Writes to a local array tell nobody.
     storage.exposed = True
     return storage
+
+
+def lent_storage(array: Handle) -> Shards:
+    """As `storage_of`, for memory that the user is to see, so that no plan may take it over."""
+    array = computed(array)
+    if (version := array.version) is None or version.storage is None:
+        return storage_of(array)
+    version.owner = somebody
+    return version.storage
 
 
 def layout_of(array: Handle) -> Layout:
