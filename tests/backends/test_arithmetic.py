@@ -118,6 +118,12 @@ def test_complex_arithmetic_is_numpys(dtype):
     assert kernels_of(checked(lambda z: [z[:, ::2] ** 2 + z[:, :1], abs(z * z[0] + 1) < 2], [z]))
 
 
+def test_wide_integers_are_rounded_once_on_the_way_to_floats():
+    rng = np.random.default_rng(0)
+    x = rng.integers(-(2**63), 2**63, 4001) >> rng.integers(0, 63, 4001)
+    check_in_one_kernel([lambda x: x.astype(float), lambda x: (x | 2**9).astype(float)], [x])
+
+
 def test_bools_stay_bools():
     functions = [np.add, np.multiply, np.maximum, np.minimum, np.logical_xor, np.bitwise_or, *COMPARISONS]
     functions += [lambda x, y: x | True, lambda x, y: x & False, lambda x, y: np.where(x, 1.5, y)]

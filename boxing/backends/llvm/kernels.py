@@ -91,7 +91,7 @@ def copy_call(target: View, source: View) -> KernelCall:
 @cache
 def _copy_rows() -> int:
     code = Routine(1, BYTE)
-    target, source, size, *loops = ((code.parameters[0] + 8 * index).read() for index in range(9))
+    target, source, size, *loops = code.table(9)
     with code.pieces(loops[0]) as (plane, _), code.pieces(loops[3]) as (row, _):
         ends = target + plane * loops[1] + row * loops[4], source + plane * loops[2] + row * loops[5]
         code.intrinsic("void", "memmove.p0.p0.i64", *(f"ptr {end.pointer()}" for end in ends), f"i64 {size}", "i1 0")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class _Words:
     def __init__(self, code: Routine, name: str) -> None:
         self._code, self.vector = code, Vector(name, _WORD)
 
+    @property
+    def signed(self) -> Vector:
+        return self.vector._replace(dtype=np.dtype(np.int64))
+
     def _apply(self, instruction: str, other: Any) -> _Words:
         operand = other.vector if isinstance(other, _Words) else self._code.number(other, _WORD)
         return _Words(self._code, self._code.value(f"{instruction} {self.vector}, {operand.name}"))
@@ -75,6 +79,18 @@ class _Words:
         return self._apply("lshr", other)
 
 
+class _Consecutive(NamedTuple):
+    """The words from `first` up. Their products with a number take one multiplication in all, of single words."""
+
+    code: Routine
+    first: Word
+
+    def __mul__(self, factor: Any) -> _Words:  # type: ignore[override]
+        code, kind = self.code, vector_type(_WORD)
+        steps = ", ".join(f"i64 {lane * int(factor) % 2**64}" for lane in range(LANES))
+        return _Words(code, code.value(f"add {kind} {code.splat('i64', str(self.first * int(factor)))}, <{steps}>"))
+
+
 @cache
 def _routine(is_normal: bool, dtype: DType) -> int:
     code = Routine(1, dtype)
@@ -82,31 +98,37 @@ def _routine(is_normal: bool, dtype: DType) -> int:
     def splat(word: Word) -> _Words:
         return _Words(code, code.splat("i64", str(word)))
 
-    out, keys, table, index, width, *loops = ((code.parameters[0] + 8 * n).read() for n in range(5 + 3 * _OUTER_DIMS))
-    key_words, kind = [splat(keys.read()), splat((keys + 8).read())], vector_type(_WORD)
-    lanes = _Words(code, code.value(f"bitcast {kind} <{', '.join(f'i64 {n}' for n in range(LANES))}> to {kind}"))
+    out, keys, table, index, width, *loops = code.table(5 + 3 * _OUTER_DIMS)
+    key_words = [splat(keys.read()), splat((keys + 8).read())]
     with ExitStack() as nest:
         for length, step, stride in zip(loops[::3], loops[1::3], loops[2::3]):
             turn = nest.enter_context(code.pieces(length)).start
             index, out = index + turn * step, out + turn * stride
         with code.pieces(width, LANES) as (start, count):
-            bits = hashed(splat(index + start) + lanes, key_words)
+            bits = hashed(_Consecutive(code, index + start), key_words)
             value = _normal(code, bits, table) if is_normal else _uniform(code, bits)
-            code.write(out + start * dtype.itemsize, code.convert(value, dtype), code.below(count))
+            value, address, is_last = code.convert(value, dtype), out + start * dtype.itemsize, count < LANES
+            # Masked stores are slow on some processors.
+            with code.when(is_last):
+                code.write(address, value, code.below(count))
+            with code.when(code.value(f"xor i1 {is_last}, true")):
+                code.write(address, value)
     return jit.address_of(code.text())
 
 
 def _uniform(code: Routine, bits: _Words) -> Vector:
     count = SIGNIFICANT_BITS[code.dtype.name]
-    whole = code.cast("sitofp", (bits >> (64 - count)).vector, code.dtype)
-    return code.apply(np.multiply, whole, code.number(2.0**-count, code.dtype))
+    whole = code.convert((bits >> (64 - count)).signed, FLOAT64)
+    return code.apply(np.multiply, whole, code.number(2.0**-count, FLOAT64))
 
 
 def _normal(code: Routine, bits: _Words, table: Word) -> Vector:
-    signed = code.cast("sitofp", (bits | 1).vector, FLOAT64)
+    signed = code.convert((bits | 1).signed, FLOAT64)
     pattern = _Words(code, code.cast("bitcast", signed, _WORD).name)
     rows = ((pattern >> SEGMENT_SHIFT) & (SEGMENTS - 1)) * 32
-    offset = code.cast("sitofp", (pattern & ((1 << SEGMENT_SHIFT) - 1)).vector, FLOAT64)
+    # With the exponent of 2^52, a float's fraction counts in ones.
+    above = code.cast("bitcast", (pattern & ((1 << SEGMENT_SHIFT) - 1) | 1075 << 52).vector, FLOAT64)
+    offset = code.apply(np.subtract, above, code.number(2.0**52, FLOAT64))
     value, *rest = _columns(code, table, rows.vector)
     for coefficient in rest:
         value = code.apply(np.add, code.apply(np.multiply, value, offset), coefficient)

@@ -69,6 +69,10 @@ class Routine(Function):
     def word(self, value: int | str) -> Word:
         return Word(self, f"bitcast i64 {value} to i64")
 
+    def table(self, count: int) -> list[Word]:
+        """The first words at the first parameter's address."""
+        return [(self.parameters[0] + 8 * index).read() for index in range(count)]
+
     def buffer(self, size: int) -> Word:
         """The address of this many bytes on the stack."""
         return Word(self, f"ptrtoint ptr {self.variable(f'[{size} x i8], align 64')} to i64")

@@ -16,6 +16,7 @@ LANES = 16
 BOOL: DType = np.dtype(bool)
 FLOAT64: DType = np.dtype(np.float64)
 _UINT32: DType = np.dtype(np.uint32)
+_INT64: DType = np.dtype(np.int64)
 _FLOATS = {"e": "half", "f": "float", "d": "double"}
 
 _COMPARISONS = {
@@ -193,11 +194,23 @@ class Code:
             return self._to_integer(x, target)
         if source.kind in "fc":
             return self.cast("fpext" if widens else "fptrunc", x, target)
+        if (source, target) == (_INT64, FLOAT64):
+            return self._from_int64(x)
         if target.kind == "f":
             return self.cast("sitofp" if source.kind == "i" else "uitofp", x, target)
         if widens:
             return self.cast("sext" if source.kind == "i" else "zext", x, target)
         return self.cast("bitcast" if target.itemsize == source.itemsize else "trunc", x, target)
+
+    def _from_int64(self, x: Vector) -> Vector:
+        """Without AVX-512, `sitofp` goes lane by lane. Each half fits the fraction of a float with a fixed exponent."""
+        low = self.apply(np.bitwise_and, x, self.number(2**32 - 1, _INT64))
+        high = self.vector(f"lshr {x}, splat (i64 32)", _INT64)
+        low, high = (
+            self.cast("bitcast", self.apply(np.bitwise_xor, half, self.number(bits, _INT64)), FLOAT64)
+            for half, bits in ((low, 1023 + 52 << 52), (high, 1023 + 84 << 52 | 1 << 31))
+        )
+        return self.apply(np.add, self.apply(np.subtract, high, self.number(2.0**84 + 2.0**63 + 2.0**52, FLOAT64)), low)
 
     def _to_integer(self, x: Vector, target: DType) -> Vector:
         """LLVM leaves a float out of range undefined, and NumPy leaves it to the processor."""
