@@ -7,17 +7,20 @@ from functools import partial
 
 from boxing.backends.backend import Backend, Kernel
 from boxing.backends.capabilities import Capabilities
-from boxing.backends.llvm import attention, kernels, products, random
+from boxing.backends.llvm import attention, extremes, indexing, kernels, products, random, thin_products
 from boxing.backends.numpy import blocked
 from boxing.backends.regions import FusedKernels
 from boxing.ir import Op
 from boxing.ops.attention.ops import Attention, AttentionGradient
+from boxing.ops.indexing.gather import Take
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.random.draws import Draw
+from boxing.ops.reductions.counting import Bincount
+from boxing.ops.reductions.extremes import ArgExtreme
 from boxing.schedule.compiled import Compiled
 from boxing.schedule.fused import Fused, FusedUpdate
 
-__all__ = ["LLVM", "NUMPY", "TILES", "Backend", "choose_backend"]
+__all__ = ["LLVM", "NUMPY", "THIN", "TILES", "Backend", "choose_backend"]
 
 _blocked = FusedKernels(blocked.blocked_call, blocked.copy_call)
 _compiled = FusedKernels(kernels.loop_call, kernels.copy_call)
@@ -28,6 +31,9 @@ LLVM: dict[type[Op], Kernel] = {
     Fused: _compiled.fused,
     FusedUpdate: _compiled.update,
     Draw: random.draw,
+    Take: indexing.take,
+    Bincount: indexing.bincount,
+    ArgExtreme: extremes.arg_extreme,
     Attention: attention.attention,
     AttentionGradient: attention.attention,
 }
@@ -36,6 +42,7 @@ TILES: dict[type[Op], Kernel] = {
     Attention: _tiled_attention,
     AttentionGradient: _tiled_attention,
 }
+THIN: dict[type[Op], Kernel] = {Contract: thin_products.contraction}
 
 
 def choose_backend(compiled: Compiled, everyone: Sequence[Capabilities]) -> Backend:
@@ -45,4 +52,4 @@ def choose_backend(compiled: Compiled, everyone: Sequence[Capabilities]) -> Back
         return numpy
     if common.tiles and compiled.tiles and products.worth_tiling(compiled.program):
         return Backend(LLVM | TILES, numpy)
-    return Backend(LLVM, numpy)
+    return Backend(LLVM | THIN if common.thin and compiled.tiles else LLVM, numpy)

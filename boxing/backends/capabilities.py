@@ -16,6 +16,8 @@ class Capabilities(NamedTuple):
     """llvmlite is installed, so fused ops can be compiled."""
     tiles: bool
     """There is AVX-512 too, and BLAS has one thread. With several, BLAS beats the tiles, which use one."""
+    thin: bool = False
+    """The same, but with only the narrower registers of AVX2."""
 
 
 @cache
@@ -41,4 +43,5 @@ def has_fma() -> bool:
 def of_this_process() -> Capabilities:
     if not jit.available():
         return Capabilities(False, False)
-    return Capabilities(True, has_avx512() and {library.num_threads for library in _blas().lib_controllers} == {1})
+    one_thread = has_fma() and {library.num_threads for library in _blas().lib_controllers} == {1}
+    return Capabilities(True, one_thread and has_avx512(), one_thread and not has_avx512())

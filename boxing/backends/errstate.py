@@ -16,6 +16,10 @@ T = TypeVar("T")
 _PASSIVE = frozenset(("ignore", "warn"))
 
 
+class RedoInNumPy(Exception):
+    """Raised by a kernel that has met bad data and overwritten no argument. The op's own kernel says what is wrong."""
+
+
 def _settings_variable() -> ContextVar[object] | None:
     """Where NumPy keeps the settings, as another object whenever they differ. `np.geterr` takes microseconds."""
     context = Context()
@@ -58,7 +62,11 @@ def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
                 checked = checked or bind_checked()
                 return checked()
             passive = _settings(None)
-        return fast()
+        try:
+            return fast()
+        except RedoInNumPy:
+            pass
+        return bind_checked()()
 
     vars(call)["fast"] = fast
     return call

@@ -45,9 +45,18 @@ class CheckedClasses(Op):
 
 @dataclass(frozen=True)
 class Bincount(Op):
+    """A run raises if a value is negative, or `length` or more."""
+
     length: int
+    source: str = field(default_factory=user_line, compare=False, repr=False)
+
+    @property
+    def _check(self) -> CheckedClasses:
+        remedy = "A lazy bincount's length is fixed at minlength, so raise that, or clip the values."
+        return CheckedClasses(self.length, "a value given to bincount", remedy, self.source)
 
     def infer(self, x: Spec, *weights: Spec) -> Spec:
+        self._check.infer(x)
         return Spec((self.length,), np.dtype(float if weights else np.intp))
 
     def rule(self, x: Spec, *weights: Spec) -> Rule:
@@ -55,10 +64,11 @@ class Bincount(Op):
         return Rule([dims] * (1 + len(weights)), [[None]], dict.fromkeys(dims, "sum"), [Linear((1,))] * len(weights))
 
     def kernel(self, shard: Shard, x: Array, *weights: Array, out: Array) -> None:
-        out[...] = np.bincount(x.ravel(), weights[0].ravel() if weights else None, self.length)
+        self._check.kernel(shard, x, classes := np.empty(x.shape, np.intp))
+        out[...] = np.bincount(classes.ravel(), weights[0].ravel() if weights else None, self.length)
 
     def gradient(self, grad: Tensor, result: Tensor, x: Tensor, weights: Tensor) -> Sequence[Any]:
-        return [None, grad[x]]
+        return [None, grad[x.astype(np.intp)]]
 
     @classmethod
     def examples(cls) -> Iterable[Example]:
@@ -79,5 +89,4 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
         raise ShapeError(f"bincount takes a vector, and weights of the same length, not {shapes}. Use .ravel().")
     if any(not np.can_cast(each.dtype, float) for each in given):
         raise DTypeError(f"bincount sums its weights as float64, which can't hold {given[0].dtype}. Convert them.")
-    remedy = "A lazy bincount's length is fixed at minlength, so raise that, or clip the values."
-    return apply(Bincount(length), apply(CheckedClasses(length, "a value given to bincount", remedy), x), *given)
+    return apply(Bincount(length), x, *given)

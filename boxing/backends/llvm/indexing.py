@@ -1,0 +1,114 @@
+"""Look-ups and counts as one loop that checks each index as it goes. NumPy makes passes of its own for that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
+from boxing.backends.errstate import RedoInNumPy
+from boxing.backends.llvm import jit
+from boxing.backends.llvm.kernels import dims_of, merged_dims
+from boxing.backends.llvm.scalar import Routine, Word
+from boxing.backends.llvm.vector_ops import FLOAT64
+from boxing.backends.views import View
+from boxing.ir import Array, DType, Shard
+from boxing.ops.indexing.gather import Take
+from boxing.ops.reductions.counting import Bincount
+
+FEWEST_ELEMENTS = 1 << 15
+"""With fewer, compiling does not pay."""
+WIDEST_PICK = 64
+"""In bytes. NumPy copies wider ones as fast."""
+
+
+def take(op: Take, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
+    """By one array of indices, along a dim that this rank has whole."""
+    if op.at.follows != (None,) or outs[0].where.size < FEWEST_ELEMENTS:
+        return None
+    (table, index), (out,), (dim,), (length,) = args, outs, op.at.dims, op.at.lengths
+    shape = table.where.shape
+    width = math.prod(shape[dim + 1 :]) * table.dtype.itemsize
+    if shape[dim] != length or width > WIDEST_PICK or index.dtype.kind not in "iu":
+        return None
+    if not all(map(_is_contiguous, (table, index, out))):
+        return None
+    words: list[View | int] = [table, index, out, math.prod(shape[:dim]), length, index.where.size]
+    return _checked(_take(index.dtype, width), words)
+
+
+def bincount(op: Bincount, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
+    (x, *weights), (out,) = args, outs
+    if x.where.size < FEWEST_ELEMENTS or x.dtype.kind not in "iu" or any(each.dtype != FLOAT64 for each in weights):
+        return None
+    if not all(map(_is_contiguous, (*args, out))):
+        return None
+    return _checked(_bincount(x.dtype, bool(weights)), [x, args[-1], out, op.length, x.where.size])
+
+
+def _is_contiguous(view: View) -> bool:
+    return all(strides == [view.dtype.itemsize] for _, strides in merged_dims(dims_of(view.where.shape, [view])))
+
+
+def _checked(function: int, words: Sequence[View | int]) -> list[KernelCall]:
+    """The function's first word is the address of a flag, which it sets at a bad index."""
+    flag = View.of(np.zeros(1, np.int64))
+    return [NativeCall(function, [flag, *words]), PythonCall(_bind_check, [flag])]
+
+
+def _bind_check(flag: Array) -> Thunk:
+    def check() -> None:
+        if flag[0]:
+            flag[0] = 0
+            raise RedoInNumPy
+
+    return check
+
+
+def _index(code: Routine, array: Word, at: Word, dtype: DType) -> Word:
+    kind = f"i{8 * dtype.itemsize}"
+    loaded = code.value(f"load {kind}, ptr {(array + at * dtype.itemsize).pointer()}, align 1")
+    how = "bitcast" if dtype.itemsize == 8 else "sext" if dtype.kind == "i" else "zext"
+    return Word(code, f"{how} {kind} {loaded} to i64")
+
+
+def _require_below(code: Routine, index: Word, length: Word, flag: Word) -> None:
+    with code.when(code.value(f"icmp uge i64 {index}, {length}")):
+        flag.write(1)
+        code.lines += ["ret void", f"after{len(code.lines)}:"]
+
+
+@cache
+def _take(dtype: DType, width: int) -> int:
+    code = Routine(1, dtype)
+    flag, table, indices, out, tables, length, count = code.table(7)
+    with code.pieces(tables) as (turn, _):
+        source, target = table + turn * length * width, out + turn * count * width
+        with code.pieces(count) as (at, _):
+            index = _index(code, indices, at, dtype)
+            if dtype.kind == "i":
+                index += Word(code, f"ashr i64 {index}, 63") & length
+            _require_below(code, index, length, flag)
+            ends = [f"ptr {end.pointer()}" for end in (target + at * width, source + index * width)]
+            code.intrinsic("void", "memcpy.p0.p0.i64", *ends, f"i64 {width}", "i1 0")
+    return jit.address_of(code.text())
+
+
+@cache
+def _bincount(dtype: DType, is_weighted: bool) -> int:
+    code = Routine(1, FLOAT64)
+    flag, indices, weights, out, length, count = code.table(6)
+    code.intrinsic("void", "memset.p0.i64", f"ptr {out.pointer()}", "i8 0", f"i64 {length * 8}", "i1 0")
+    with code.pieces(count) as (at, _):
+        index = _index(code, indices, at, dtype)
+        _require_below(code, index, length, flag)
+        total = out + index * 8
+        if is_weighted:
+            old, weight = (code.value(f"load double, ptr {each.pointer()}") for each in (total, weights + at * 8))
+            code.set(total.pointer(), f"double {code.value(f'fadd double {old}, {weight}')}")
+        else:
+            total.write(total.read() + 1)
+    return jit.address_of(code.text())
