@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from boxing.ir import Node, Program, Value
 from boxing.ir.structure import Check, Input, Output
+from boxing.layouts.boxes import box_shape, pieces_of_sizes
 from boxing.layouts.volumes import all_dense
 from boxing.passes.lowering import limits
 from boxing.schedule.collective import Collective, Hop, Wait
@@ -93,9 +94,21 @@ def _sources(program: Program) -> dict[Value, tuple[Value, Node]]:
     for node in program:
         is_part = isinstance(node.op, Keep) and node.args[0] in sources and not node.args[0].layout.partial
         for arg, result in zip(node.args, node.results) if is_part or isinstance(node.op, Collective) else ():
-            if arg.spec.size * arg.dtype.itemsize >= limits.VIEW_BYTES and not arg.spec.varlen:
+            is_large = arg.spec.size * arg.dtype.itemsize >= limits.VIEW_BYTES and not arg.spec.varlen
+            # A view of a halo would save little, and would keep its array from being written in place.
+            if is_large and _is_whole(arg) and _is_whole(result):
                 sources[result] = arg, node
     return sources
+
+
+def _is_whole(value: Value) -> bool:
+    """Whether its boxes cover the tensor, with no gaps and no overlaps."""
+    return all(
+        tuple(sorted(pieces)) == pieces_of_sizes(box_shape(tuple(sorted(pieces))))
+        and sum(box_shape(pieces)) == value.shape[dim]
+        for dim, _, pieces in value.layout.splits
+        if pieces
+    )
 
 
 def _output(node: Node) -> Output:

@@ -144,6 +144,17 @@ def products_end_in_shared_memory():
     assert m.plans[-1].collectives
 
 
+def halos_leave_arrays_in_place():
+    (rows, _, whole), X = line(), data(600, 400)
+    x = bx.asarray(X, rows)
+    for _ in range(2):
+        assert_same(x[:-4] * x[4:] + x[::-1][2:-2], X[:-4] * X[4:] + X[::-1][2:-2])
+        assert_same(x[200:].to(whole), X[200:])
+        for each in x, X:
+            each[1:-1] = each[2:] - each[:-2]
+        assert_holds(x.to(whole), X)
+
+
 def exposed_memory_is_read_at_its_line():
     (rows, _, whole), X = line(), data(*SHAPE)
     x = bx.from_local(X[rows.slices(SHAPE, bx.rank())].copy(), rows, SHAPE)
@@ -261,6 +272,7 @@ def all_checks():
         every_pair_of_layouts,
         reductions_are_in_rank_order,
         products_end_in_shared_memory,
+        halos_leave_arrays_in_place,
         exposed_memory_is_read_at_its_line,
     ):
         gc.collect()
