@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,11 @@ from boxing.errors import LayoutError, RunError, ShapeError
 from boxing.frontend.array import Array
 from boxing.frontend.ports import Port, check_replicas, unknown_name
 from boxing.ir import Array as NDArray
-from boxing.ir import Literal
+from boxing.ir import Literal, Spec
 from boxing.layouts import box_shape
 from boxing.runtime.arrays.shards import ArrayType, Shards, addend_of
 from boxing.runtime.execution.bound_plan import Buffers
-from boxing.runtime.execution.memory import as_bytes, zeros
+from boxing.runtime.execution.memory import as_bytes, zeros_together
 from boxing.runtime.job.team import Team, ThreadGuard
 from boxing.schedule.steps import Space
 
@@ -33,22 +33,27 @@ class VariableStore:
     """The memory of one executable's variables, as loading, running and checkpoints use it."""
 
     def __init__(
-        self, types: Mapping[str, ArrayType], ranks: Iterable[int], team: Team, share: VariableStore | None
+        self, types: Mapping[str, ArrayType], ranks: Sequence[int], team: Team, share: VariableStore | None
     ) -> None:
         self.team, self._closed = team, False
         self.guard: ThreadGuard = ThreadGuard(_IN_USE) if share is None else share.guard
         """Held during runs too. Executables that share variables have the same one."""
         self.storage: dict[str, Storage] = {}
         self._ports: dict[str, Port] = {}
+        shared = share.storage if share else {}
+        specs = {
+            (name, rank): Spec(box_shape(box), each.dtype)
+            for name, each in types.items()
+            for rank in ranks
+            if name not in shared and (box := each.fitted.box(each.shape, rank)) is not None
+        }
+        shards = dict(zip(specs, zeros_together(list(specs.values()))))
         for name, array_type in types.items():
-            if share is not None and name in share.storage:
+            if share is not None and name in shared:
                 _check_shareable(name, array_type, share.port(name).type)
-                storage = share.storage[name]
+                storage = shared[name]
             else:
-                boxes = {rank: array_type.fitted.box(array_type.shape, rank) for rank in ranks}
-                storage = Storage(
-                    {r: zeros(box_shape(box), array_type.dtype) for r, box in boxes.items() if box is not None}
-                )
+                storage = Storage({rank: shards[name, rank] for rank in ranks if (name, rank) in shards})
             self.storage[name] = storage
             self._ports[name] = Port("variable", name, array_type, storage.shards)
 

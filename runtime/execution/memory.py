@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import re
 import resource
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
 from boxing.errors import LimitError
-from boxing.ir import Array, DType, Shape
+from boxing.ir import Array, DType, Shape, Spec
+from boxing.layouts.boxes import pieces_of_sizes
 from boxing.runtime.job import cgroups
 from boxing.schedule.steps import Ref, Space
 
 CACHE_LINE = 64
 HOST = "host"
+_WORTH_MAPPING = 4 << 20
 
 
 def allocate(nbytes: int, fill: int | None = 0) -> Array:
@@ -33,6 +37,34 @@ def allocate(nbytes: int, fill: int | None = 0) -> Array:
 
 def zeros(shape: Shape, dtype: DType) -> Array:
     return allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def zeros_together(specs: Sequence[Spec]) -> list[Array]:
+    """Many arrays in one mapping, so that huge pages can back them. Each gives its pages back when it is dropped."""
+    # The spare line keeps equal arrays from starting in the same set of a cache.
+    lines = [-(-spec.size * spec.dtype.itemsize // CACHE_LINE) + 1 for spec in specs]
+    if sum(lines) * CACHE_LINE < _WORTH_MAPPING or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return [zeros(*spec) for spec in specs]
+    mapping = mmap.mmap(-1, sum(lines) * CACHE_LINE, mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0
+    arrays = []
+    for spec, (start, stop) in zip(specs, pieces_of_sizes([count * CACHE_LINE for count in lines])):
+        own = np.frombuffer(mapping, np.uint8, spec.size * spec.dtype.itemsize, start)
+        weakref.finalize(own, _give_back, mapping, start, stop).atexit = False
+        arrays.append(own.view(spec.dtype).reshape(spec.shape))
+    return arrays
+
+
+def _give_back(mapping: mmap.mmap, start: int, stop: int) -> None:
+    """The pages that lie wholly between the two."""
+    start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
+    if start < stop:
+        with suppress(OSError):
+            mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
+            # Or the kernel would fill the gap again, to make a huge page.
+            mapping.madvise(mmap.MADV_NOHUGEPAGE, start, stop - start)
 
 
 def as_bytes(array: Array) -> Array:
