@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from boxing.errors import DTypeError, GraphError, ShapeError, UnsupportedError
+from boxing.gc_pause import collector_paused
 from boxing.ir import Node, Value
 from boxing.ir.spec import accumulator, is_inexact
 from boxing.ir.structure import To
@@ -27,6 +28,7 @@ def stop_gradient(x: Any) -> Any:
     return apply(StopGradient(), x) if isinstance(x, Tensor) else x
 
 
+@collector_paused()
 def grad(loss: Tensor, tensors: Any, cotangent: Any = None) -> Any:
     """The gradient of a scalar `loss` by each of `tensors`, in that tensor's shape and dtype.
 

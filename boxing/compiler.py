@@ -15,6 +15,8 @@ from boxing.ir.structure import Assign, Input, Sink, To, Variable
 from boxing.passes.cached import compilation_of
 from boxing.passes.options import Options, parse_options
 from boxing.passes.pipeline import SWITCHES
+from boxing.passes.retries import Compilation
+from boxing.passes.sharding.search.auto import with_layouts_of
 from boxing.plan import Plan
 from boxing.schedule.compiled import Compiled
 
@@ -56,17 +58,21 @@ def compile_program(
         compilation,
         options,
         initial={name: init for name, init in inits.items() if isinstance(init, Literal)},
-        initializer=_initializer(compilation.stages["record"], inits, options),
+        initializer=_initializer(program, compilation, inits, options),
         whole_job=whole_job,
         recorded=program,
     )
 
 
-def _initializer(program: Program, inits: Mapping[str, Literal | Value], options: Options) -> Compiled | None:
+def _initializer(
+    recorded: Program, compilation: Compilation, inits: Mapping[str, Literal | Value], options: Options
+) -> Compiled | None:
     """A program that assigns each variable with a lazy init. Where one init reads a variable, it reads its init."""
     lazy = {name: init for name, init in inits.items() if isinstance(init, Value)}
     if not lazy:
         return None
+    # A compilation from disk has values of its own, so only its layouts for `mesh.auto()` are of use.
+    program = with_layouts_of(compilation.stages["record"], recorded)
     variables = {node.op.key: node for node in program if isinstance(node.op, Variable)}
     starts = {variables[name].results[0]: init for name, init in lazy.items()}
     placed: dict[Value, Value] = {}

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -16,7 +17,12 @@ _blamed = ContextVar("blamed", default="")
 
 
 def is_library(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+    return _is_library_module(frame.f_globals.get("__name__", ""))
+
+
+@lru_cache(maxsize=1024)
+def _is_library_module(name: str) -> bool:
+    return name.partition(".")[0] in _LIBRARIES
 
 
 @contextmanager
@@ -35,7 +41,7 @@ def user_line() -> str:
         return source
     frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
     while frame is not None:
-        if not is_library(frame):
+        if not _is_library_module(frame.f_globals.get("__name__", "")):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

@@ -10,16 +10,16 @@ From the outside in:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from boxing.cost.model import Topology, bytes_received, communication_seconds
 from boxing.cost.timeline import run_seconds
 from boxing.errors import LimitError
+from boxing.gc_pause import collector_paused
 from boxing.ir import Program
-from boxing.passes.gc_pause import collector_paused
 from boxing.passes.manager import Context, Stages, run_phases
 from boxing.passes.memory.memory_limit import (
     Attempt,
@@ -49,13 +49,26 @@ from boxing.schedule.collective import communicates
 from boxing.schedule.compiled import Compiled
 
 
-class Compilation(NamedTuple):
-    compiled: Compiled
-    memory: MemoryProfile
+class History(NamedTuple):
     baseline: Program
     """Routed as `optimize=False` does it, for comparison."""
     stages: Stages
+
+
+class Compilation(NamedTuple):
+    compiled: Compiled
+    memory: MemoryProfile
+    history: Callable[[], History]
+    """A run has no use for it, so a plan from disk reads it only when asked."""
     auto: tuple[AutoChoice, ...] = ()
+
+    @property
+    def baseline(self) -> Program:
+        return self.history().baseline
+
+    @property
+    def stages(self) -> Stages:
+        return self.history().stages
 
 
 def run_passes(recorded: Program, options: Options) -> Compilation:
@@ -125,7 +138,7 @@ def _compile(recorded: Program, context: Context) -> Compilation:
 def _finish(written: Program, routed: Program, baseline: Program, context: Context, stages: Stages) -> Compilation:
     report_implicit(written, routed, context.layout_topology, context.options.implicit)
     compiled, memory, stages = _schedule(routed, context, stages)
-    return Compilation(compiled, memory, baseline, stages)
+    return Compilation(compiled, memory, partial(History, baseline, stages))
 
 
 def _shard(written: Program, context: Context, stages: Stages) -> tuple[Program, Program]:

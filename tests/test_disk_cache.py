@@ -1,4 +1,5 @@
 import os
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -45,6 +46,21 @@ def test_a_plan_that_is_read_back_has_numpys_own_dtypes(folder):
         return bx.compile(g)
 
     assert all(plan().simulate(x=X)["y"].dtype is X.dtype for _ in range(2))
+
+
+@pytest.mark.parametrize("layout", [ROWS, ROWS.mesh.auto()], ids=str)
+def test_a_plan_that_is_read_back_runs_lazy_inits_and_explains_itself_alike(folder, layout):
+    def plan():
+        g = bx.Graph()
+        w = g.variable("w", X.shape, X.dtype, layout, init=g.constant(X) * 2)
+        g.output("y", w[1:] - w[:-1])
+        return bx.compile(g)
+
+    first = plan()
+    with mock.patch.object(cached, "run_passes", side_effect=AssertionError):
+        second, third = plan(), plan()
+    np.testing.assert_array_equal(second.simulate()["y"].numpy(), 2 * X[1:] - 2 * X[:-1])
+    assert first.explain() == second.explain() == pickle.loads(pickle.dumps(third)).explain()
 
 
 def test_a_users_callable_never_goes_to_disk(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    ["errors", "rehearsal"],
+    ["errors", "rehearsal", "gc_pause"],
     ["wording", "files", "disk_cache"],
     ["layouts"],
     ["ir"],

@@ -15,6 +15,7 @@ from boxing.frontend.executable import Executable
 from boxing.frontend.functions import checked_timeout, checked_transport
 from boxing.frontend.ports import unknown_name
 from boxing.frontend.variables import Variables, VariableStore
+from boxing.gc_pause import collector_paused
 from boxing.ir import Spec
 from boxing.ir.structure import Assign, Input, Variable
 from boxing.layouts import Layout
@@ -51,7 +52,7 @@ def load(
     seconds = checked_timeout(timeout) or math.inf
     transport = Simulated() if transport == "simulate" or rehearsal.current else transport
     team = ALONE if isinstance(transport, Simulated) else team_of(comm, seconds)
-    with team.exclusive():
+    with team.exclusive(), collector_paused():
         return _Loader(request, team, transport, seconds, share, bool(debug)).finish()
 
 

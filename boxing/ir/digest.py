@@ -45,11 +45,14 @@ def digest(program: Program, options: Mapping[str, object] | None = None) -> Dig
     """Of a program at any stage, with or without layouts."""
     encoder = _Encoder()
     encode, numbers, lines = encoder.encode, dict[Value, str](), []
+    types: dict[object, str] = {}
     for node in program:
         made = []
         for result in node.results:
             numbers[result] = number = f"%{len(numbers)}"
-            made.append(f"{number}: {encode(result.spec)} {encode(getattr(result, 'layout', None))}")
+            if result.type not in types:
+                types[result.type] = f"{encode(result.spec)} {encode(getattr(result, 'layout', None))}"
+            made.append(f"{number}: {types[result.type]}")
         lines.append(f"{', '.join(made)} = {encode(node.op)}({', '.join([numbers[arg] for arg in node.args])})")
     lines += [f"{name}={encode(value)}" for name, value in sorted((options or {}).items())]
     return Digest(_hash("\n".join(lines)), tuple(lines), tuple(encoder.foreign.values()))
@@ -84,6 +87,7 @@ class _Encoder:
         self.foreign: dict[int, object] = {}
         # By identity, as equal values may differ in type. Each entry keeps its object, so that no id is used twice.
         self._texts: dict[int, tuple[object, str]] = {}
+        self._fields: dict[type, list[str]] = {}
 
     def encode(self, item: object) -> str:
         if item is None or type(item) in (int, bool, str):
@@ -94,6 +98,8 @@ class _Encoder:
         return entry[1]
 
     def _text(self, item: Any) -> str:
+        if isinstance(item, Op):
+            return self._object(item)
         if type(item) is Spec:
             return f"{self.encode(item.dtype)}{list(map(int, item.shape))}"
         if isinstance(item, AutoLayout):
@@ -136,7 +142,9 @@ class _Encoder:
         if isinstance(item, tuple):
             return f"{self._name(kind)}({self._joined(item)})"
         if is_record:
-            names = [field.name for field in dataclasses.fields(item) if field.compare]
+            if kind not in self._fields:
+                self._fields[kind] = [field.name for field in dataclasses.fields(item) if field.compare]
+            names = self._fields[kind]
             return f"{self._name(kind)}({', '.join([f'{name}={self.encode(getattr(item, name))}' for name in names])})"
         self.foreign[id(item)] = item
         shown = item.describe() if isinstance(item, Op) else re.sub(r" at 0x\w+", "", str(item))

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+
+
+@lru_cache(maxsize=256)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out in Python each time."""
+    return dtype.name
 
 
 class Literal:
@@ -20,7 +27,7 @@ class Literal:
         padded = self.array.dtype.char in "gG"
         bits = self.array.astype(str) if padded else self.array
         digest = hashlib.blake2b(bits.reshape(-1).view(np.uint8).data, digest_size=12).hexdigest()
-        self._key = (self.array.shape, self.array.dtype.name, digest)
+        self._key = (self.array.shape, _name_of(self.array.dtype), digest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Literal) and self._key == other._key

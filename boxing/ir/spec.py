@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -89,6 +90,11 @@ def as_dtype(dtype: Any) -> DType:
         found: DType = np.dtype(dtype)
     except TypeError:
         raise DTypeError(f'{dtype!r} is not a dtype. Use a NumPy dtype or its name, such as "float32".') from None
+    return _native(found)
+
+
+@lru_cache(maxsize=256)
+def _native(found: DType) -> DType:
     if found == BFLOAT16:
         return BFLOAT16
     if found.kind not in "biufc":
@@ -107,7 +113,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def within_limits(shape: Shape) -> Shape:
-    if len(shape) > MAX_DIMS or math.prod(max(length, 1) for length in shape) > MAX_ELEMENTS:
+    if len(shape) > MAX_DIMS or math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise LimitError(
             f"the shape {shape} is past the limit of {MAX_DIMS} dims and {MAX_ELEMENTS:,} elements. "
             "Use a smaller tensor."

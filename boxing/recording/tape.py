@@ -32,7 +32,6 @@ class Tape:
         self.has_weak = False
         """Whether some tensor stands for a Python number."""
         self._written: dict[Value, Layout | None] = {}
-        self._written_count = 0
         self._positions: dict[Value, int] = {}
         self._positions_count = 0
 
@@ -43,14 +42,15 @@ class Tape:
         else:
             values = tuple([self.tensor(arg).value for arg in args])
         label = op.key if isinstance(op, Input) else values[0].label if isinstance(op, To) else op.name
-        results = tuple([Value(spec, label) for spec in result_specs(op, [value.spec for value in values])])
-        for result in results:
-            within_limits(result.shape)
-        node = Node(op, values, results, self.source_override or user_line())
-        self.nodes.append(node)
+        results, made = [], []
+        for spec in result_specs(op, [value.spec for value in values]):
+            within_limits(spec.shape)
+            results.append(result := Value(spec, label))
+            made.append(Tensor(self, result, op))
+        self.nodes.append(Node(op, values, tuple(results), self.source_override or user_line()))
         for region in regions:
             region.inside.update(results)
-        return tuple([Tensor(self, result, op) for result in results])
+        return tuple(made)
 
     def tensor(self, value: Any, dtype: Any = None) -> Tensor:
         """`value` itself if it is a tensor of this graph, or else a constant that is a copy of it."""
@@ -106,10 +106,15 @@ class Tape:
         self.record(Check(f" check {len(self.nodes)}", layout, verdict), [tensor])
 
     def written_layout(self, value: Value) -> Layout | None:
-        for node in self.nodes[self._written_count :]:
-            extend_written(self._written, node)
-            self._written_count += 1
-        return self._written[value]
+        written, needed = self._written, [value]
+        while needed:
+            node = self.maker(needed[-1])
+            args = () if isinstance(node.op, To) else node.args
+            if unknown := [arg for arg in args if arg not in written]:
+                needed += unknown
+            elif needed.pop() not in written:
+                extend_written(written, node)
+        return written[value]
 
     def maker(self, value: Value) -> Node:
         return self.nodes[self._indexed()[value]]
@@ -128,9 +133,7 @@ class Tape:
 
     def reorder(self, key: Callable[[Node], int]) -> None:
         """Sort the nodes. Each must still follow those that it reads."""
-        for node in self.nodes[self._written_count :]:
-            extend_written(self._written, node)
-        self._written_count, self._positions_count = len(self.nodes), 0
+        self._positions_count = 0
         self.nodes.sort(key=key)
 
     def _indexed(self) -> dict[Value, int]:

@@ -121,28 +121,36 @@ class Tensor(Operand):
         return Tensor(self.tape, current.value, current.op) if type(self) is Tensor else self
 
     def __record__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if function in OPERATORS and getattr(args[-1], "__array_ufunc__", True) is None:
+        is_operator = function in OPERATORS
+        if is_operator and getattr(args[-1], "__array_ufunc__", True) is None:
             return NotImplemented
+        # Gradients and optimisers ask for the dtype that a tensor has already, once for every other op.
+        is_copy = function is converted and args[1] is self.dtype and args[2:] == ("K", "unsafe")
+        if is_copy and not self.binding.permuted:
+            return self.__detach__()
         tape = self.tape
         args = tape.adopted(args)
-        if function in OPERATORS and any(isinstance(arg, Tensor) and type(arg) is not Tensor for arg in args):
+        depth, has_subclass, by_columns = 0, False, kwargs.get("order") == "F"
+        for arg in args:
+            if isinstance(arg, Tensor):
+                depth, has_subclass = max(depth, arg.binding.permuted), has_subclass or type(arg) is not Tensor
+            elif type(arg) is str and arg == "F":
+                by_columns = True
+        if is_operator and has_subclass:
             # A subclass may have its own way with the ufunc.
             return OPERATORS[function](*args)
         kwargs = dict(zip(kwargs, tape.adopted(tuple(kwargs.values())))) if kwargs else kwargs
         result = _lazy_call(function, settled(function, args) if tape.has_weak else args, kwargs)
         result = detached(result)
-        position = viewed_position(function)
-        if function in VIEW_FUNCTIONS and len(args) > position and isinstance(args[position], Tensor):
+        position = viewed_position(function) if function in VIEW_FUNCTIONS else len(args)
+        if len(args) > position and isinstance(args[position], Tensor):
             if function in _SEVERAL and len(args) > 1:
                 return tuple([function(arg) for arg in args])
             _note_views(function, args, kwargs, result, args[position].binding.permuted or function in PERMUTING)
         elif isinstance(result, Tensor):
-            if tape.has_weak and function in OPERATORS and all(map(number_type, args)):
+            if tape.has_weak and is_operator and all(map(number_type, args)):
                 result.weak = {"f": float, "i": int, "c": complex}.get(result.dtype.kind)
-            depth = max([arg.binding.permuted for arg in args if isinstance(arg, Tensor)], default=0)
-            if (depth or "F" in (kwargs.get("order"), *[arg for arg in args if type(arg) is str])) and keeps_order(
-                function
-            ):
+            if (depth or by_columns) and keeps_order(function):
                 result.binding.note_origin(Origin(function, _bindings(args), kwargs, None), depth + 1)
         return result
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.errors import ArgumentError, DTypeError, GraphError, ShapeError
+from boxing.gc_pause import collector_paused
 from boxing.graph import Graph
 from boxing.ir import Value
 from boxing.ir.spec import accumulator, is_inexact
@@ -82,6 +83,7 @@ class _Optimizer:
         count = self._counter(graph, "micro_batches", prepared)
         graph.assign(count, count + 1)
 
+    @collector_paused()
     def step(self, graph: Graph, weights: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
         """Record one update of the weights, and return the gradients' global norm before clipping."""
         with as_early_as_possible(_tape_of(graph)):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from boxing.gc_pause import collector_paused
 from boxing.ir.exchange import Exchange
-from boxing.passes.gc_pause import collector_paused
 from boxing.passes.lowering import mpi_collectives
 from boxing.passes.lowering.all_reduce import all_reduce
 from boxing.passes.lowering.borrowing import add_borrowing_steps

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxing.gc_pause import collector_paused
 from boxing.ir import Spec, Value
 from boxing.layouts import DimSplit, Layout, Mesh, box_shape
 from boxing.layouts.volumes import Counts, held, spans
-from boxing.passes.gc_pause import collector_paused
 from boxing.passes.memory.arena import Block, Piece, check_disjoint, live_bytes, pack
 from boxing.passes.memory.buffer_assignment import Slot, Slots
 from boxing.schedule.compiled import Compiled

@@ -180,6 +180,12 @@ def _literal(ufunc: np.ufunc, scalar: Any, dtype: DType) -> Literal:
         raise RangeError(f"{scalar} is out of range for {dtype}. Convert the tensor to a wider dtype.") from None
 
 
+@lru_cache(maxsize=1024)
+def _shared(op: Op) -> Op:
+    """One object for equal ops, which digests, caches and pickles then handle once."""
+    return op
+
+
 @implements(np.ufunc)
 def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = True) -> Any:
     if where is not True:
@@ -199,7 +205,7 @@ def call_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, where: Any = Tr
         if scalars[1].array == 2 and args[0].dtype == loop[2] and loop[2].kind != "c":
             ufunc, scalars = np.square, (None,)
     family = Shift if ufunc in _SHIFTS and any(scalars) else Ufunc if ufunc.nout == 1 else UfuncPair
-    results = apply_all(family(ufunc, scalars), *args)
+    results = apply_all(_shared(family(ufunc, scalars)), *args)
     return results[0] if ufunc.nout == 1 else results
 
 

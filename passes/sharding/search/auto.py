@@ -194,3 +194,9 @@ def with_layouts(program: Program, layouts: Mapping[Key, Layout]) -> Program:
         else:
             nodes.append(_named(node, layouts[_key(node)]) if is_open(node) else node)
     return tuple(nodes)
+
+
+def with_layouts_of(named: Program, program: Program) -> Program:
+    """`with_layouts`, for those that it gave to the same program before."""
+    edges = {_key(node): node.op.layout for node in named if isinstance(node.op, (Input, Output, Assign))}
+    return with_layouts(program, {key: layout for key, layout in edges.items() if layout})

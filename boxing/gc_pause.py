@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of passes that make many objects and no cycles."""
+"""Keeps Python's cycle collector out of work that makes many objects and no cycles."""
 
 from __future__ import annotations
 
