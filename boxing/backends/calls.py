@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,6 +20,16 @@ Thunk = Callable[[], object]
 _AddressSpace: Any = ctypes.c_char * sys.maxsize
 
 
+class Rows(NamedTuple):
+    """How a native call does just some of its rows, which are independent. The numbers are places in its table."""
+
+    length: int | None
+    """Has the number of rows. With None the call is one row."""
+    strides: Mapping[int, int]
+    """For each array that it reads or writes, the bytes from one row to the next."""
+    written: Collection[int]
+
+
 class NativeCall(NamedTuple):
     """`void function(int64_t *table, int64_t run)`. A view in the table stands for the address of its first element."""
 
@@ -29,6 +39,7 @@ class NativeCall(NamedTuple):
     """It may set a Python exception, so it keeps the GIL and is called alone."""
     finish: Callable[[int], object] | None = None
     """Only for stretches: what Python does when the function leaves a status other than 0 in `table[-1]`."""
+    rows: Rows | None = None
 
 
 class PythonCall(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from boxing.backends.calls import KernelCall, NativeCall
+from boxing.backends.calls import KernelCall, NativeCall, Rows
 from boxing.backends.llvm import jit
-from boxing.backends.llvm.loops import Nest
+from boxing.backends.llvm.loops import Loop, Nest
 from boxing.backends.llvm.scalar import Routine
 from boxing.backends.llvm.select_ops import Delegated, translate
 from boxing.backends.numpy import blocked
@@ -15,7 +15,9 @@ from boxing.backends.views import Part, View, broadcast_box
 from boxing.layouts import Box, box_shape
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import BYTE
-from boxing.schedule.recipe import LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
+from boxing.schedule.recipe import COLUMN, LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
+
+_CACHE_LINE = 64
 
 _Dim = tuple[int, list[int]]
 """A length, and each array's stride along it."""
@@ -60,7 +62,21 @@ def _compiled(
         for number in range(len(recipe.specs))
     ]
     may_raise = any(step.loop.may_raise for step in steps.values() if isinstance(step, Delegated))
-    return NativeCall(jit.address_of(text), [*table, *nest.extras], may_raise)
+    rows = _rows(recipe, nest, (length, inner) if is_long else None)
+    return NativeCall(jit.address_of(text), [*table, *nest.extras], may_raise, rows=rows)
+
+
+def _rows(recipe: Recipe, nest: Nest, row: Loop | None) -> Rows | None:
+    """The turns of the outermost loop that has several. `row` is given if the table has its length."""
+    if any(step.level in (COLUMN, TOTAL) for step in recipe.steps):
+        return None
+    loops = list(zip(nest.length_places[-len(nest.outer) :], nest.outer))
+    if row:
+        loops.append((nest.length_places[0], row))
+    for place, (length, strides) in loops:
+        if length > 1:
+            return Rows(place, strides, recipe.results)
+    return Rows(None, dict.fromkeys(nest.strides, 0), recipe.results)
 
 
 def _can_store(recipe: Recipe, number: int, stride: int, outer: list[_Dim], views: dict[int, View]) -> bool:
@@ -74,18 +90,26 @@ def _can_store(recipe: Recipe, number: int, stride: int, outer: list[_Dim], view
 
 
 def copy_call(target: View, source: View) -> KernelCall:
-    """A memmove for each row, where the arrays have contiguous rows and at most two dims besides."""
+    """A memmove for each contiguous row, or for each of a column's elements, with at most two dims besides."""
     size = target.dtype.itemsize
     dims = merged_dims(dims_of(target.where.shape, [target, source]))
     if dims and dims[-1][1] == [size, size]:
         size *= dims.pop()[0]
-    elif dims:
+    elif dims and not _is_sparse(target) and not _is_sparse(source):
         return blocked.copy_call(target, source)
     if len(dims) > 2 or target.dtype != source.dtype:
         return blocked.copy_call(target, source)
     padded = [(1, [0, 0])] * (2 - len(dims)) + dims
     loops = [word for length, strides in padded for word in (length, *strides)]
-    return NativeCall(_copy_rows(), [target, source, size, *loops])
+    # With no dims, the rows are single bytes.
+    count, strides = (9 - 3 * len(dims), dims[0][1]) if dims else (2, [1, 1])
+    return NativeCall(_copy_rows(), [target, source, size, *loops], rows=Rows(count, dict(enumerate(strides)), (0,)))
+
+
+def _is_sparse(view: View) -> bool:
+    """Whether it has at most one element in a cache line, so that a call for each costs less than fetching it."""
+    low, high = view.where.extent
+    return (view.where.size - 1) * _CACHE_LINE <= high - low
 
 
 @cache

@@ -52,7 +52,9 @@ class Nest:
         self.extras: list[View | int] = []
         self.levels = {number: step.level for number, step in recipe.numbered.items()}
         self.strides = row[1]
-        self.length: Count = self._integer(row[0]) if any_length else row[0]
+        self.length_places: list[int] = []
+        """Where the table has the row's length, if it does, and then the outer loops'."""
+        self.length: Count = self._length(row[0]) if any_length else row[0]
         folds = [number for number, step in steps.items() if isinstance(step, Fold)]
         columns = [number for number in folds if self.levels[number] == COLUMN]
         self.in_memory = [n for n in columns if any_length or row[0] > LANES or outer[-1][1][n]]
@@ -66,7 +68,7 @@ class Nest:
     def text(self) -> str:
         code, recipe = self.code, self.recipe
         starts = [code.address(number) for number in range(len(recipe.specs))]
-        lengths = [self._integer(length) for length, _ in self.outer]
+        lengths = [self._length(length) for length, _ in self.outer]
         across = [{n: self._integer(each) for n, each in strides.items()} for _, strides in self.outer[:-1]]
         down = self._row_strides()
         totals = [number for number in self.sums if self.levels[number] == TOTAL]
@@ -187,6 +189,10 @@ class Nest:
     def _extra(self, address: View | int) -> str:
         self.extras.append(address)
         return self.code.address(len(self.recipe.specs) + len(self.extras) - 1)
+
+    def _length(self, value: int) -> str:
+        self.length_places.append(len(self.recipe.specs) + len(self.extras))
+        return self._integer(value)
 
     def _integer(self, value: int) -> str:
         self.extras.append(value)
