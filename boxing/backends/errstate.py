@@ -50,6 +50,10 @@ def without_warnings(function: Callable[[A], T], argument: A) -> T:
         return function(argument)
 
 
+def is_passive() -> bool:
+    return _PASSIVE.issuperset(np.geterr().values())
+
+
 def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
     """Chooses between the two before each call, as a kernel that works in place can't be repeated."""
     passive: object = _PASSIVE
@@ -58,7 +62,7 @@ def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
     def call() -> object:
         nonlocal passive, checked
         if _settings(None) is not passive:
-            if not _PASSIVE.issuperset(np.geterr().values()):
+            if not is_passive():
                 checked = checked or bind_checked()
                 return checked()
             passive = _settings(None)

@@ -138,6 +138,11 @@ def is_exchange(step: Step) -> TypeGuard[Compute]:
     return isinstance(step, Compute) and isinstance(step.op, Exchange)
 
 
+def refs_of(step: Step) -> list[Ref]:
+    groups = [part if type(part) is tuple else (part,) for part in step]
+    return [ref for group in groups for ref in group if isinstance(ref, Ref)]
+
+
 @dataclass
 class RankSteps:
     """One rank's part. Between runs its user writes `inputs` and variables, and reads `outputs`."""

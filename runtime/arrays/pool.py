@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from pickle import PickleBuffer
 from typing import Any
 
@@ -80,11 +81,15 @@ class Pool:
         self._total, self._budget = 0, Budget()
         self._closed = False
         self._foreign: dict[tuple[int, int], Block] = {}
+        self.catch_up: Callable[[], None] | None = None
+        """Set while a plan has put off some of its work, which may yet touch idle blocks. It does that work."""
 
-    def take(self, shape: Shape, dtype: DType, size: int) -> Array:
+    def take(self, shape: Shape, dtype: DType, size: int, for_run: bool = False) -> Array:
         """A dense array of `size` bytes with any contents. Its block returns when it and all its views have died."""
         idle = self._idle[size]
         block = idle.pop() if idle else self._grow(size)
+        if not for_run and (catch_up := self.catch_up):
+            catch_up()
         buffer: Array = np.ndarray(shape, dtype, block.export)
         lease = _Lease(buffer, self._give_back)
         lease.block, lease.size = block, size

@@ -10,6 +10,7 @@ from boxing.ir import Array, Node, Program
 from boxing.runtime.execution.binding import Bound, Thunk, nothing
 from boxing.runtime.execution.memory import Memory
 from boxing.runtime.execution.rebinding import Blocks
+from boxing.runtime.tiling.tiler import Tiler
 from boxing.schedule.steps import RankSteps, Space
 
 Buffers = dict[int, Array]
@@ -66,6 +67,7 @@ class Steps(NamedTuple):
     calls_on: Callable[[Blocks], list[Thunk]]
     origin_of: Callable[[object], Node | None] = lambda _: None
     """The node that a call serves. A simulation has one call for all ranks, which names the node itself."""
+    tiler: Tiler | None = None
 
 
 class Prepared(NamedTuple):

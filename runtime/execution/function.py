@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ from boxing.runtime.arrays.shards import ArrayType, Shards
 from boxing.runtime.execution.binding import Thunk, name_origin, nothing
 from boxing.runtime.execution.bound_plan import Steps
 from boxing.runtime.execution.memory import as_bytes, zeros
+from boxing.runtime.execution.rebinding import Blocks
 from boxing.runtime.execution.workspace import NESTED, Workspace
+from boxing.runtime.tiling.tiler import Due, Tiler
 from boxing.schedule.steps import VARIABLE, Space
 
 SMALL_BYTES = 4096
@@ -103,12 +106,16 @@ class Function:
             if not is_input:
                 self._results.append((parameter, [(rank, places[space]) for rank, space in spaces.items()]))
 
-    def call(self, inputs: Sequence[Shards | Any], places: Places = _NOWHERE) -> list[Shards]:
+    def call(
+        self, inputs: Sequence[Shards | Any], due: Sequence[int] | None = None, places: Places = _NOWHERE
+    ) -> list[Shards]:
         """Collective. An input that is not `Shards` is the whole value, as a NumPy array or a scalar.
 
         A donated input may be overwritten and its buffer given to a result, so the caller must not use it again.
         `places` says where to make this rank's shards of some outputs, by key, unless they are small. Where such an
         output has a donor, the place must hold the donor's value.
+        With `due`, only those outputs are sure to be complete. Until the pool's `catch_up` has been called, the
+        others may only be given to functions, and nothing else may change an input.
         """
         workspace = self._workspace
         # Ranks that let threads wait might each let in a different one first.
@@ -119,14 +126,16 @@ class Function:
                 raise RunError(NESTED)
             workspace.running = True
             try:
-                return self._call(inputs, places)
+                return self._call(inputs, due, places)
             finally:
                 workspace.running = False
         finally:
             workspace.lock.release()
 
-    def _call(self, inputs: Sequence[Any], places: Places) -> list[Shards]:
+    def _call(self, inputs: Sequence[Any], due: Sequence[int] | None, places: Places) -> list[Shards]:
         steps = self._steps or self._bound()
+        if (catch_up := self._workspace.pool.catch_up) and not (steps.tiler and steps.tiler.is_behind):
+            catch_up()
         if len(inputs) != len(self._expected):
             raise ArgumentError(f"{self._name} takes {len(self._expected)} inputs, not {len(inputs)}.")
         for value, expected in zip(inputs, self._expected):
@@ -139,7 +148,7 @@ class Function:
             else:
                 target[...] = self._part(index, value, rank) if target.ndim else value
         if self._borrowed:
-            buffers = self._call_borrowing(steps, inputs, places)
+            buffers = self._call_borrowing(steps, inputs, due, places)
         else:
             self._run(steps, steps.calls_on(()))
         self._runs = runs = self._runs + 1
@@ -155,7 +164,9 @@ class Function:
                     verdict(buffer)
         return results
 
-    def _call_borrowing(self, steps: Steps, inputs: Sequence[Any], places: Places) -> list[Array]:
+    def _call_borrowing(
+        self, steps: Steps, inputs: Sequence[Any], due: Sequence[int] | None, places: Places
+    ) -> list[Array]:
         pool, buffers, blocks = self._workspace.pool, [], list[Block | None]()
         for key, index, rank, donated in self._lent:
             if key in places:
@@ -181,10 +192,44 @@ class Function:
             buffers.append(buffer)
             blocks.append(block)
         for key, shape, dtype, size in self._made:
-            buffers.append(buffer := places[key][0] if key in places else pool.take(shape, dtype, size))
+            buffers.append(buffer := places[key][0] if key in places else pool.take(shape, dtype, size, for_run=True))
             blocks.append(places[key][1] if key in places else block_of(buffer))
-        self._run(steps, steps.calls_on(tuple(blocks)))  # type: ignore[arg-type]
+        if steps.tiler is None:
+            self._run(steps, steps.calls_on(tuple(blocks)))  # type: ignore[arg-type]
+        else:
+            self._run_tiled(steps, steps.tiler, tuple(blocks), self._due_spaces(due, buffers))  # type: ignore[arg-type]
         return buffers
+
+    def _due_spaces(self, due: Sequence[int] | None, buffers: Sequence[Array]) -> Due:
+        """Memory that is not the pool's may be freed or changed as soon as the call returns."""
+        if due is None:
+            return None
+        places = [place for index in due for _, place in self._results[index][1] if isinstance(place, int)]
+        return (*places, *[place for place, buffer in enumerate(buffers) if block_of(buffer) is None])
+
+    def _run_tiled(self, steps: Steps, tiler: Tiler, blocks: Blocks, due: Due) -> None:
+        pool = self._workspace.pool
+        try:
+            calls = tiler.calls_on(blocks, due)
+            if calls is None and pool.catch_up:
+                pool.catch_up()
+            self._run(steps, steps.calls_on(blocks) if calls is None else calls, ends=not tiler.is_behind)
+            pool.catch_up = partial(self._catch_up, steps, tiler) if tiler.is_behind else None
+        except BaseException:
+            pool.catch_up = None
+            raise
+        finally:
+            if pool.catch_up is None:
+                tiler.forget()
+
+    def _catch_up(self, steps: Steps, tiler: Tiler) -> None:
+        with self._workspace.lock:
+            if tiler.is_behind:
+                try:
+                    self._run(steps, tiler.rest(), begins=False)
+                finally:
+                    self._workspace.pool.catch_up = None
+                    tiler.forget()
 
     def _part(self, index: int, value: Any, rank: int) -> Array:
         expected = self.inputs[index].type
@@ -193,9 +238,9 @@ class Function:
             raise ArgumentError(f"input {index} of {self._name} is {expected}, but was given a whole {whole.shape}.")
         return part_of(whole, layout.box(whole.shape, rank) or ()) if layout.splits else whole
 
-    def _run(self, steps: Steps, calls: list[Thunk]) -> None:
+    def _run(self, steps: Steps, calls: list[Thunk], begins: bool = True, ends: bool = True) -> None:
         call = None
-        if self._communicates:
+        if self._communicates and begins:
             self._begin()
         try:
             if self._communicates and self._workspace.last is not self._token:
@@ -211,7 +256,7 @@ class Function:
             if (origin := steps.origin_of(failing_step(error, call))) and not isinstance(error, RunError):
                 error.add_note(f"Raised on rank {team.rank}, in {name_origin(origin)}.")
             raise
-        if self._communicates:
+        if self._communicates and ends:
             self._workspace.signal_end()
 
     def _begin(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from boxing.runtime.arrays.pool import Block
 from boxing.runtime.execution.binding import Thunk
 from boxing.runtime.execution.memory import Memory
-from boxing.schedule.steps import Ref, Space, Step
+from boxing.schedule.steps import Space, Step, refs_of
 
 Blocks = tuple[Block, ...]
 """One for each borrowed space."""
@@ -28,23 +28,30 @@ class Rebinder:
     ) -> None:
         self._memory, self._spaces, self._bind, self._finish = memory, spaces, bind, finish
         number = {space: at for at, space in enumerate(spaces)}
-        self._uses = [sorted({number[ref.space] for ref in _refs(step) if ref.space in number}) for step in steps]
+        self._uses = [sorted({number[ref.space] for ref in refs_of(step) if ref.space in number}) for step in steps]
         self._by_step: list[dict[Blocks, Thunk]] = [{} for _ in steps]
         self._by_plan: dict[Blocks, list[Thunk]] = {}
 
     def calls_on(self, blocks: Blocks) -> list[Thunk]:
         """What `finish` makes of the list with a call for each step."""
-        return self._by_plan.get(blocks) or self._bound(blocks)
+        calls = self._by_plan.get(blocks)
+        if not calls:
+            calls = self._finish(self.each_on(blocks))
+            if len(self._by_plan) >= MAX_PLAN_BINDINGS:
+                self._by_plan = {}
+            self._by_plan[blocks] = calls
+        return calls
 
     def position_of(self, call: object) -> int | None:
         return next((at for at, known in enumerate(self._by_step) if call in known.values()), None)
 
     def forget(self, block: Block) -> None:
-        # The garbage collector may call this in the middle of `_bound`, so it changes nothing in place.
+        # The garbage collector may call this in the middle of `each_on`, so it changes nothing in place.
         self._by_plan = {}
         self._by_step = [{key: call for key, call in list(each.items()) if block not in key} for each in self._by_step]
 
-    def _bound(self, blocks: Blocks) -> list[Thunk]:
+    def each_on(self, blocks: Blocks) -> list[Thunk]:
+        """A call for each step."""
         calls = []
         with self._memory.pointed_at({space: block.memory for space, block in zip(self._spaces, blocks)}):
             for position, uses in enumerate(self._uses):
@@ -56,12 +63,4 @@ class Rebinder:
                 calls.append(call)
         for block in blocks:
             block.users.add(self)
-        if len(self._by_plan) >= MAX_PLAN_BINDINGS:
-            self._by_plan = {}
-        calls = self._by_plan[blocks] = self._finish(calls)
         return calls
-
-
-def _refs(step: Step) -> list[Ref]:
-    groups = [field if type(field) is tuple else (field,) for field in step]
-    return [ref for group in groups for ref in group if isinstance(ref, Ref)]

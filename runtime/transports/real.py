@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from boxing.runtime.execution.workspace import Workspace
 from boxing.runtime.job import blas
 from boxing.runtime.job.team import MpiTeam, Team
 from boxing.runtime.job.world import Comm, name_ranks
+from boxing.runtime.tiling.tiler import Work, tiler_for
 from boxing.runtime.transports import shared
 from boxing.runtime.transports.messages import MessageBinder, add_communicators
 from boxing.schedule.compiled import Compiled
@@ -26,16 +27,21 @@ from boxing.schedule.steps import (
     PRIVATE,
     SHARED,
     Await,
+    Call,
     Compute,
     Copy,
     Finish,
     Lowered,
     RankSteps,
+    Receive,
     Reduce,
+    Ref,
+    Send,
     Signal,
     Space,
     Step,
     is_exchange,
+    refs_of,
 )
 
 Lower = Callable[[Compiled, Hosts, Sequence[int] | None], Lowered]
@@ -157,9 +163,20 @@ def prepare_function(
             spaces[part.shared_space] = segment.arena
         memory = Memory(spaces)
         binder = _RankBinder(team, workspace.counter, mine, memory, backend, segment, workspace.communicators)
-        return _rebindable(memory, borrowed, mine.steps, mine.origins, binder.bind, workspace.counter)
+        rebinder = Rebinder(memory, borrowed, mine.steps, binder.bind, partial(joined_when_hot, runs=workspace.counter))
+        watched = partial(_touched_by_others, part.lowered, team.rank)
+        work = Work(mine.steps, watched, spaces, list(fixed), borrowed, workspace.pool, backend, rebinder.each_on)
+        return _steps_of(rebinder, mine.origins)._replace(tiler=tiler_for(work))
 
     return Prepared(part.transport, (private, common), bind)
+
+
+def _touched_by_others(lowered: Lowered, rank: int) -> Iterator[Ref]:
+    """What the host's other ranks touch, and the buffers that MPI uses for this one."""
+    for owner, part in lowered.ranks.items():
+        for step in part.steps:
+            if owner != rank or isinstance(step, Send | Receive | Call):
+                yield from refs_of(step)
 
 
 def _fall_back(problem: shared.NoSharedMemory, team: Team, transport: str) -> None:
@@ -232,16 +249,9 @@ def _bind(
 
         steps = [mine.borrowing.get(at, mine.steps[at]) for at in kept]
         origins = [mine.origins[at] for at in kept]
-        plan.borrowing = _rebindable(memory, mine.borrowable, steps, origins, rebind, plan.run_counter)
+        rebinder = Rebinder(memory, mine.borrowable, steps, rebind, partial(joined_when_hot, runs=plan.run_counter))
+        plan.borrowing = _steps_of(rebinder, origins)
 
 
-def _rebindable(
-    memory: Memory,
-    spaces: list[Space],
-    steps: list[Step],
-    origins: list[Node | None],
-    bind: Callable[[int], Thunk],
-    run_counter: RunCounter,
-) -> Steps:
-    rebinder = Rebinder(memory, spaces, steps, bind, partial(joined_when_hot, runs=run_counter))
+def _steps_of(rebinder: Rebinder, origins: list[Node | None]) -> Steps:
     return Steps(rebinder.calls_on, lambda call: None if (at := rebinder.position_of(call)) is None else origins[at])

@@ -57,6 +57,9 @@ class Monitor:
         total = self._totals[runnable]
         total.calls, total.seconds = total.calls + 1, total.seconds + seconds
 
+    def note_time(self, runnable: Runnable, seconds: float) -> None:
+        self._totals[runnable].seconds += seconds
+
     def note_gather(self, source: str, why: str, received: int, seconds: float) -> None:
         line = self._gathers[source]
         line.seconds, line.calls, line.received = line.seconds + seconds, line.calls + 1, line.received + received

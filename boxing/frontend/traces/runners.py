@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -24,12 +24,14 @@ from boxing.runtime.arrays.shards import Shards
 from boxing.runtime.execution.function import Function
 from boxing.runtime.execution.interpreter import Interpreter, can_interpret, pieces_for
 
+Due = Sequence[int] | None
+
 
 class Runner:
     is_new = False
     """Whether it has been compiled and has not yet run."""
     is_possible = True
-    _call: Callable[[Sequence[Any]], list[Shards]]
+    _call: Callable[..., list[Shards]]
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self._program, self._settings = program, settings
@@ -47,14 +49,22 @@ class Runner:
     def close(self) -> None:
         """It needs no other rank."""
 
-    def run(self, inputs: Sequence[Any]) -> list[Shards]:
+    def run(self, inputs: Sequence[Any], due: Due = None) -> list[Shards]:
+        """With `due`, the other outputs may be incomplete until `catch_up`, and may only be given to this runner."""
         is_new, self.is_new = self.is_new, False
         start = perf_counter() if monitor.active else 0
         # A warning would come far from the line that caused it, and from outside any errstate around that line.
-        results = without_warnings(self._call, inputs)
+        results = without_warnings(self._call if due is None else partial(self._call, due=due), inputs)
         for each in monitor.active:
             each.note_run(self, is_new, perf_counter() - start)
         return results
+
+    def catch_up(self) -> None:
+        if catch_up := self._settings.pool.catch_up:
+            start = perf_counter()
+            catch_up()
+            for each in monitor.active:
+                each.note_time(self, perf_counter() - start)
 
 
 class Compiled(Runner):
@@ -99,7 +109,7 @@ class Interpreted(Runner):
                 line.why = f"exchange: {node.op.cause.why}" if boxes else line.why  # type: ignore[attr-defined]
         return dict(lines)
 
-    def _call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def _call(self, inputs: Sequence[Any], due: Due = None) -> list[Shards]:
         settings, ops = self._settings, [node.op for node in self._program]
         given = dict(zip([op.key for op in ops if isinstance(op, Input)], inputs))
         results = Interpreter(self._placed, settings.team, settings.rank, settings.timeout).run(given)

@@ -118,14 +118,17 @@ class SharingFunction:
                 self._large.append(_Large(number, parameter.key, found, donors.get(parameter.key), wish := Wish()))
                 wish.runs = place in self._after.sources
 
-    def call(self, inputs: Sequence[Any]) -> list[Shards]:
+    def call(self, inputs: Sequence[Any], due: Sequence[int] | None = None) -> list[Shards]:
         arrays: list[Any] = [*inputs, *self._padding]
+        if due is not None:
+            has_boxings, first = self._before.boxings or self._after.boxings, self._returned.start
+            due = None if has_boxings else [number for number, at in enumerate(self._writes) if at - first in due]
         with self._pool.team.exclusive():
             if self._before.boxings:
                 self._box(self._before, arrays)
             if self._body is not None:
                 try:
-                    self._run(self._body, arrays)
+                    self._run(self._body, arrays, due)
                 except BaseException as error:
                     if self._after.boxings:
                         self._pool.team.abandon_call(error)
@@ -144,7 +147,7 @@ class SharingFunction:
         for at, result in zip(edges.results, results):
             arrays[at] = result
 
-    def _run(self, body: Function, arrays: list[Any]) -> None:
+    def _run(self, body: Function, arrays: list[Any], due: Sequence[int] | None) -> None:
         for at in self._strided:
             if type(value := arrays[at]) is Shards and value.claim is not None:
                 # Otherwise each call would make it dense again.
@@ -154,7 +157,7 @@ class SharingFunction:
         places: dict[str, tuple[Array, Block]] = {}
         shared = [each for each in self._large if (each.wish.runs if each.donor is None else given[each.donor].claim)]
         claims = self._claims(shared, given, places) if shared else ()
-        results = body.call(given, places)
+        results = body.call(given, due, places)
         for each in self._large:
             results[each.number].wish = each.wish
         for (number, key, housing, _, _), claim in claims:

@@ -15,6 +15,7 @@ from boxing.errors import RunError
 from boxing.frontend.traces import agreement
 from boxing.frontend.traces.building import Builder
 from boxing.frontend.traces.loops import Loops
+from boxing.frontend.traces.passes import Passes
 from boxing.frontend.traces.plans import PlanCache, outputs_of, variant_of
 from boxing.frontend.traces.settings import Settings
 from boxing.frontend.traces.snapshots import Snapshots
@@ -149,7 +150,7 @@ class Trace:
         """`left` is kept up to date with the stretches that are still to run."""
         left += self._loops.cut(whole.entries)
         if len(left) == 1 and not spare:
-            self._run(whole, kept, digest, settings, left, ())
+            self._run(whole, kept, digest, settings, left, None)
             return
         # The last passes wait: names still hold their temporaries, which the next pass will let go.
         lengths = itertools.accumulate(len(stretch) for stretch in reversed(left))
@@ -160,8 +161,15 @@ class Trace:
             keeps.append(needed.intersection([version for entry in stretch for version in (*entry[1], *entry[3])]))
             if len(keeps) <= waiting or any(not needed.isdisjoint(entry[3]) for entry in reversed(stretch)):
                 needed.update([version for entry in stretch for version in entry[1]])
-        while len(left) > waiting:
-            self._run(outline_of(left[0]), keeps.pop(), hash((digest, len(left))), settings, left, left)
+        passes = Passes(kept, self._note_failure)
+        try:
+            while len(left) > waiting:
+                self._run(outline_of(left[0]), keeps.pop(), hash((digest, len(left))), settings, left, passes)
+        finally:
+            passes.catch_up()
+
+    def _note_failure(self) -> None:
+        self.has_failed = True
 
     def _run(
         self,
@@ -170,7 +178,7 @@ class Trace:
         digest: int,
         settings: Settings,
         left: list[Any],
-        upcoming: Iterable[Sequence[Entry]],
+        passes: Passes | None,
     ) -> None:
         outputs, inputs, parameters = outputs_of(outline, kept), outline.inputs, outline.parameters
         if not outputs:
@@ -178,12 +186,15 @@ class Trace:
             return
         has_begun = False
         try:
-            runner, feeds, placed = self._plans.variant(outline, kept, outputs, settings, upcoming)
+            runner, feeds, placed = self._plans.variant(outline, kept, outputs, settings, left if passes else ())
+            due = passes.due(runner, outputs, left) if passes else None
             runner.load()
             has_begun = True
             values = [each.whole if each.storage is None else each.storage for each in inputs]
-            results = runner.run([(parameters if is_number else values)[at] for is_number, at in feeds])
+            results = runner.run([(parameters if is_number else values)[at] for is_number, at in feeds], due)
         except BaseException as error:
+            if has_begun and passes:
+                passes.give_up()
             if has_begun or isinstance(error, Exception):
                 self.has_failed = True
                 for version in results_of(left.pop(0)):
