@@ -53,7 +53,7 @@ class Grouping:
         """What the last collective waits for. Collectives keep their order, and wait only while kernels grow."""
         self._sharers: dict[Value, Value] = {}
         """For a tensor as large as a group's space, the result of a member that reads it and feeds a reduction."""
-        self._allocated = 0
+        self._allocated, self._has_rows = 0, False
         self._root: dict[Value, Value] = {}
         self._permuted: set[Value] = set()
         self._resident = {node.results[0] for node in program if isinstance(node.op, Input | Constant)}
@@ -72,7 +72,7 @@ class Grouping:
         return bool(node.results) and (node.results[0] in self._joins or is_view(node))
 
     def _visit(self, node: Node) -> None:
-        is_free = self._is_free(node)
+        is_free = bool(node.results) and node.results[0] in self._root
         group = self._row_step(node)
         if group or not self._waits(node, is_free):
             if group := group or self._alone(node):
@@ -98,9 +98,11 @@ class Grouping:
                     del self._open[member.results[0]]
 
     def _waits(self, node: Node, is_free: bool) -> bool:
-        is_transfer = isinstance(node.op, Collective | Wait)
+        is_transfer = isinstance(node.op, (Collective, Wait))
+        if not (self._open and (is_free or is_transfer or node.op.elementwise)):
+            return False
         needs = self._needs([*node.args, *self._transfer] if is_transfer else node.args)
-        if not needs or not (is_free or is_transfer or node.op.elementwise):
+        if not needs:
             return False
         if not is_free:
             size = max(largest_shard(value.layout, value.shape) for value in node.results or node.args)
@@ -118,6 +120,8 @@ class Grouping:
 
     def _row_step(self, node: Node) -> Group | None:
         """A group of just this node, if it can join a feeder's as a step for each row."""
+        if not self._has_rows or not node.op.elementwise:
+            return None
         closing = [self._open[value] for value in self._needs_finished(node)]
         for feeder in self._feeders(node):
             if feeder not in closing and (member := once_a_row(node, feeder.space)):
@@ -151,6 +155,7 @@ class Grouping:
                     self._merge(other, group, node)
         group.allocated = self._allocated
         self.groups[group] = None
+        self._has_rows |= group.space.row_dims > 0
         self._made[node.results[0]] = member
         for each in group.members:
             self._open[each.results[0]] = group

@@ -7,15 +7,16 @@ from functools import cache
 
 from boxing.backends.calls import KernelCall, NativeCall, Rows
 from boxing.backends.llvm import jit
-from boxing.backends.llvm.loops import Loop, Nest
+from boxing.backends.llvm.loops import Nest
 from boxing.backends.llvm.scalar import Routine
 from boxing.backends.llvm.select_ops import Delegated, translate
 from boxing.backends.numpy import blocked
 from boxing.backends.views import Part, View, broadcast_box
+from boxing.ir.caching import weak_cache
 from boxing.layouts import Box, box_shape
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import BYTE
-from boxing.schedule.recipe import COLUMN, LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
+from boxing.schedule.recipe import LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
 
 _CACHE_LINE = 64
 
@@ -34,8 +35,7 @@ def loop_call(
 def _compiled(
     recipe: Recipe, region: Box, operands: Sequence[Part], results: Sequence[Part], scratch: View
 ) -> NativeCall | None:
-    steps = translate(recipe)
-    if steps is None:
+    if translate(recipe) is None:
         return None
     shape, held = box_shape(region), dict(enumerate(operands)) | dict(zip(recipe.results, results))
     views = {number: part.cut(broadcast_box(recipe.specs[number].shape, region)) for number, part in held.items()}
@@ -52,31 +52,27 @@ def _compiled(
     if len(row) > 1 or not all(_can_store(recipe, number, inner[number], outer, views) for number in recipe.results):
         return None
     outer = [(1, [0] * len(views))] * (max(edge - (not recipe.row_dims), 1) - len(outer)) + outer
-    loops = [(count, dict(zip(views, strides))) for count, strides in outer]
-    nest = Nest(recipe, steps, loops, (length, inner), any_length=is_long)
-    text = nest.text()
-    if not jit.can_run(text):
+    loops = tuple([(count, tuple(strides)) for count, strides in (*outer, (length, steps_along))])
+    if (function := _function(recipe, tuple(views), loops, is_long)) is None:
         return None
     table = [
         views[number] if number in views else scratch.carve(recipe.scratch.offsets[number], (), BYTE)
         for number in range(len(recipe.specs))
     ]
+    return function._replace(table=[*table, *function.table])
+
+
+@weak_cache
+def _function(
+    recipe: Recipe, numbers: tuple[int, ...], loops: tuple[tuple[int, tuple[int, ...]], ...], any_length: bool
+) -> NativeCall | None:
+    """With only the end of its table. Bands and repeated steps have the same loops, and so write its text once."""
+    steps = translate(recipe) or {}
+    *outer, row = [(count, dict(zip(numbers, strides))) for count, strides in loops]
+    nest = Nest(recipe, steps, outer, row, any_length)
+    text = nest.text()
     may_raise = any(step.loop.may_raise for step in steps.values() if isinstance(step, Delegated))
-    rows = _rows(recipe, nest, (length, inner) if is_long else None)
-    return NativeCall(jit.address_of(text), [*table, *nest.extras], may_raise, rows=rows)
-
-
-def _rows(recipe: Recipe, nest: Nest, row: Loop | None) -> Rows | None:
-    """The turns of the outermost loop that has several. `row` is given if the table has its length."""
-    if any(step.level in (COLUMN, TOTAL) for step in recipe.steps):
-        return None
-    loops = list(zip(nest.length_places[-len(nest.outer) :], nest.outer))
-    if row:
-        loops.append((nest.length_places[0], row))
-    for place, (length, strides) in loops:
-        if length > 1:
-            return Rows(place, strides, recipe.results)
-    return Rows(None, dict.fromkeys(nest.strides, 0), recipe.results)
+    return NativeCall(jit.address_of(text), nest.extras, may_raise) if jit.can_run(text) else None
 
 
 def _can_store(recipe: Recipe, number: int, stride: int, outer: list[_Dim], views: dict[int, View]) -> bool:
