@@ -23,7 +23,18 @@ MAX_SUBSCRIPTS = 256
 class ViewType:
     """A base's spec and the steps from it. Equal types are one object, which makes them quick keys."""
 
-    __slots__ = ("__weakref__", "base", "dtype", "shape", "size", "steps", "strides", "subscripts", "writeable")
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "dtype",
+        "shape",
+        "size",
+        "slices",
+        "steps",
+        "strides",
+        "subscripts",
+        "writeable",
+    )
     base: Spec
     steps: tuple[Step, ...]
     shape: Shape
@@ -33,6 +44,7 @@ class ViewType:
     """In elements, as NumPy would have them. They decide only whether a reshape is a view."""
     writeable: bool
     subscripts: dict[Any, Transition]
+    slices: dict[Any, tuple[ViewType, Starts] | None]
 
     def then(self, step: Step, spec: Spec, strides: Sequence[int], writeable: bool = True) -> ViewType:
         return _interned(self.base, (*self.steps, step), spec, tuple(strides), self.writeable and writeable)
@@ -119,7 +131,8 @@ def _interned(base: Spec, steps: tuple[Step, ...], spec: Spec, strides: tuple[in
     if found is None:
         found = _TYPES[key] = ViewType()
         found.base, found.steps, found.strides, found.writeable = key
-        found.shape, found.dtype, found.size, found.subscripts = spec.shape, spec.dtype, spec.size, {}
+        found.shape, found.dtype, found.size = spec.shape, spec.dtype, spec.size
+        found.subscripts, found.slices = {}, {}
     return found
 
 
@@ -135,6 +148,21 @@ def base_type(spec: Spec, order: Sequence[int] | None = None) -> ViewType:
 def subscripted(kind: ViewType, starts: Starts, index: Any) -> tuple[ViewType, Starts] | None:
     """The view that a subscript of integers, slices, None and ... gives. None for any other, or a malformed one."""
     items = index if type(index) is tuple else (index,)
+    if not 0 < len(items) <= len(kind.shape) or type(items[0]) is not slice or type(items[-1]) is not slice:
+        return _subscripted(kind, starts, items)
+    # A loop takes the same slices in each pass.
+    try:
+        key = starts, *map(slice.indices, items, kind.shape)
+    except (TypeError, ValueError):
+        return _subscripted(kind, starts, items)
+    if (found := kind.slices.get(key)) is None:
+        if len(kind.slices) >= MAX_SUBSCRIPTS:
+            kind.slices.clear()
+        found = kind.slices[key] = _subscripted(kind, starts, items)
+    return found
+
+
+def _subscripted(kind: ViewType, starts: Starts, items: tuple[Any, ...]) -> tuple[ViewType, Starts] | None:
     shape = kind.shape
     pattern: list[Any] = []
     offsets: list[int] = []

@@ -26,6 +26,9 @@ MAX_SIGNATURES = 1 << 14
 MAX_VIEWS = 64
 """For each signature."""
 
+_HEAD = 4
+"""The items of a key before its arguments' tokens."""
+
 _signatures: dict[tuple[Any, ...], Signature | None] = {}
 """None for a call that can be recorded only with its NumPy operands as constants."""
 _user_code: dict[int, CodeType] = {}
@@ -39,16 +42,14 @@ def encode(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], session: Session, frozen: bool = False
 ) -> Encoded:
     """Raises what the call would raise on tensors."""
-    # Every way here is through at least one more call of ours.
-    frame = _frame(2)
-    if id(frame.f_code) not in _user_code:
+    # Every way here is through at least two more calls of ours.
+    frame = _frame(3)
+    if (code := id(frame.f_code)) not in _user_code:
         frame = _user_frame(frame)
+        code = id(frame.f_code)
     parameters: list[Any]
-    key, inputs, parameters = [function, id(frame.f_code), frame.f_lasti, tuple(kwargs)], [], []
-    roles = ROLES.get(function) or roles_of(function)
-    if frozen:
-        roles = (OPERAND,) if args and isinstance(args[0], Handle) else ()
-    for place, arg in enumerate(args):
+    key, inputs, parameters = [function, code, frame.f_lasti, tuple(kwargs) if kwargs else ()], [], []
+    for arg in args:
         if isinstance(arg, Handle) and (version := (arg if arg.root is None else arg.root).version) is not None:
             if arg.session is not session:
                 require_same_ranks(session, arg.session)
@@ -56,6 +57,9 @@ def encode(
             inputs.append(version)
             parameters += arg.starts
         else:
+            place, roles = len(key) - _HEAD, ROLES.get(function) or roles_of(function)
+            if frozen:
+                roles = (OPERAND,) if isinstance(args[0], Handle) else ()
             role = roles[place] if place < len(roles) else CONSTANT if frozen else SETTING
             if role == OPERAND and type(arg) is float and arg and arg == arg:
                 key.append(float)
@@ -93,7 +97,7 @@ def _inferred(
 ) -> Signature | None:
     source = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     signature: Signature | None
-    signature = Signature(key[0], key[4:], key[3], source, frame.f_code, frame.f_lasti)
+    signature = Signature(key[0], key[_HEAD:], key[3], source, frame.f_code, frame.f_lasti)
     try:
         signature.infer([version.whole for version in inputs], parameters)
     except (BoxingError, TypeError, ValueError):
