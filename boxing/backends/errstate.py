@@ -29,8 +29,19 @@ def _settings_variable() -> ContextVar[object] | None:
 
 _variable = _settings_variable()
 _settings: Callable[[object], object] = (lambda _: object()) if _variable is None else _variable.get
+_passive: object = _PASSIVE
 _quiet: tuple[object, object] = _PASSIVE, None
 """The latest settings, and the same with no warnings."""
+
+
+def is_passive() -> bool:
+    """Whether the settings only warn or ignore."""
+    global _passive
+    if _settings(None) is not _passive:
+        if not _PASSIVE.issuperset(np.geterr().values()):
+            return False
+        _passive = _settings(None)
+    return True
 
 
 def without_warnings(function: Callable[[A], T], argument: A) -> T:

@@ -25,6 +25,10 @@ OPERATORS: dict[Callable[..., Any], np.ufunc] = {
     **{operator.neg: np.negative, operator.pos: np.positive, operator.abs: np.absolute, operator.invert: np.invert},
 }
 
+ELEMENTWISE = frozenset(
+    [*OPERATORS, *(each for each in vars(np).values() if isinstance(each, np.ufunc) and not each.signature)]
+) - {operator.matmul, divmod, np.divmod, np.modf, np.frexp}
+
 _DEPENDS_ON_DATA = "Its shape depends on the data. Use np.where(mask, x, y), np.bincount, or lazy arrays."
 _REMEDIES = {
     f"numpy.{name}": _DEPENDS_ON_DATA

@@ -109,6 +109,18 @@ class Boxer:
             pool.team.abandon_call(error)
             raise
 
+    def house(self, housing: Housing, value: Shards) -> Claim | None:
+        """Collective: see that the value lies in shared memory, in which all its writes so far can be seen."""
+        pool = self._pool
+        if pool.meet([0 if value.claim is None else value.claim.serial], self._timeout)[0]:
+            return value.claim
+        if (claim := pool.take(housing.shape, housing.dtype, housing.size)) is not None:
+            if housing.is_first:
+                claim.whole[housing.index] = value.buffer(housing.rank)
+            housing.show(value, claim)
+            pool.team.agrees(BOXING, 0, self._timeout)
+        return claim
+
     def _publish(self, boxings: Sequence[SharedBoxing], values: Sequence[Shards], serials: Sequence[int]) -> Any:
         """Copy into shared memory the values that aren't there, and keep them there if plans can read them so."""
         claims: dict[str, Claim | None] = {}

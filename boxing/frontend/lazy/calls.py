@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from boxing.errors import BoxingError, GraphError, UnsupportedError
+from boxing.frontend.lazy import direct
 from boxing.frontend.lazy.computing import compute, is_small, whole_value
 from boxing.frontend.lazy.fallback import fall_back, wrapped
 from boxing.frontend.lazy.handles import Handle, held_value, local, require_same_ranks, tracer, unwrapped
@@ -17,7 +17,7 @@ from boxing.frontend.lazy.recorder import append, encode
 from boxing.frontend.traces.sessions import Session
 from boxing.frontend.traces.versions import SMALL
 from boxing.recording import Tensor
-from boxing.recording.dispatch import OPERATORS, refuse_lookalike
+from boxing.recording.dispatch import ELEMENTWISE, OPERATORS, refuse_lookalike
 from boxing.recording.overloading import TENSOR_ONLY
 from boxing.recording.trees import leaves, map_leaves
 from boxing.sparse.values import is_sparse
@@ -28,9 +28,6 @@ ON_SELECTIONS: list[Callable[..., Any]] = []
 """What gives the result of a call on deferred mask reads, or None to have them carried out."""
 
 _NUMBERS = frozenset([bool, int, float, complex, np.float64, np.float32, np.int64])
-ELEMENTWISE = frozenset(
-    [*OPERATORS, *(each for each in vars(np).values() if isinstance(each, np.ufunc) and not each.signature)]
-) - {operator.matmul, divmod, np.divmod, np.modf, np.frexp}
 _GROWING = frozenset([np.tile, np.repeat, np.pad, np.vander, np.diag, np.diagflat, np.resize, np.cov, np.corrcoef]) | {
     np.zeros_like,
     np.ones_like,
@@ -50,7 +47,11 @@ def call(self: Handle, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
                     return local(function(*values), self.session)
                 except (TypeError, ValueError):
                     pass
-        elif (self if self.root is None else self.root).version is not None and function not in _SEVERAL:
+            if (made := direct.call(function, args, kwargs, self.session)) is not None:
+                return made
+        elif (version := (self if self.root is None else self.root).version) is not None and function not in _SEVERAL:
+            if version.opened is not None and (made := direct.call(function, args, kwargs, self.session)) is not None:
+                return made
             try:
                 encoded = encode(function, args, kwargs, self.session)
             except (BoxingError, TypeError, ValueError):

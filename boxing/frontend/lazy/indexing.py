@@ -9,7 +9,7 @@ import numpy as np
 
 from boxing.errors import ArgumentError, BoxingError, GraphError, UnsupportedError
 from boxing.frontend import reading
-from boxing.frontend.lazy import masked
+from boxing.frontend.lazy import direct, masked
 from boxing.frontend.lazy.calls import AT_ONCE, call, explained
 from boxing.frontend.lazy.computing import computed, gathered, is_small, whole_value
 from boxing.frontend.lazy.handles import (
@@ -78,10 +78,12 @@ def get_item(array: Handle, index: Any) -> Any:
 
 
 def _whole_buffer(array: Handle, element: ViewType) -> NDArray | None:
-    """The memory in which the starts of one element find it, if the array is computed and every rank has it all."""
+    """The memory in which the starts of one element find it, if the array is computed and every rank sees it all."""
     version = root_of(array).version
     if version is None or version.storage is None or len(element.steps) != 1:
         return None
+    if version.opened is not None:
+        return version.opened.whole  # type: ignore[no-any-return]
     return next(iter(version.storage.buffers.values())) if reading.is_everywhere(version.storage) else None
 
 
@@ -110,15 +112,6 @@ def set_item(array: Handle, index: Any, value: Any) -> None:
     # As after a[i] += x.
     if isinstance(value, Handle) and value.root is root and value.view_type is kind and value.starts == starts:
         return
-    if not kind.shape and kind.writeable and not array.session.trace.pending:
-        plain, version = getattr(value, "held", value), root.version
-        if np.isscalar(plain) and (buffer := _whole_buffer(array, kind)) is not None and array.session.mesh.size == 1:
-            assert version is not None and version.storage is not None
-            if array.session.comm is None and len(version.storage.buffers) == 1:
-                version.storage.recall()
-                buffer[starts] = plain
-                version.edits += 1
-                return
     update(view_of(array, kind, starts), ASSIGN, value)
 
 
@@ -150,6 +143,8 @@ def update(array: Handle, write: Write, *operands: Any) -> None:
     if not array.view_type.writeable:
         raise ArgumentError("this view is read-only, as in NumPy. Write to its base, or to a .copy() of it.")
     root, args = root_of(array), (array, *operands)
+    if (version := root.version) is not None and version.opened and direct.write(array, version, write, operands):
+        return
     if write is SET_ITEMS and isinstance(operands[1], Handle) and is_deferred(operands[1]) and AT_ONCE[write](*args):
         return
     try:
@@ -178,6 +173,10 @@ def _refuse_tensors(operands: Any) -> None:
         )
 
 
+def _value(array: Handle) -> Any:
+    return whole_value(array) if (value := direct.value_of(array)) is None else value
+
+
 def _update_local(array: Handle, write: Write, operands: tuple[Any, ...]) -> None:
     """A local array stays so, which computes the pending operands now."""
     _refuse_tensors(operands)
@@ -186,7 +185,7 @@ def _update_local(array: Handle, write: Write, operands: tuple[Any, ...]) -> Non
     for each in given:
         require_same_ranks(session, each.session)
     if all(map(is_small, remote)):
-        values = {id(each): whole_value(each) for each in remote}
+        values = {id(each): _value(each) for each in remote}
         plain = map_leaves(lambda leaf: values.get(id(leaf), leaf), unwrapped(operands)) if given else operands
         try:
             write.in_place(array.held, *plain)

@@ -24,6 +24,7 @@ from boxing.frontend.traces.versions import SMALL
 from boxing.ir import Array as NDArray
 from boxing.ir import Shape, Spec
 from boxing.layouts import Layout
+from boxing.recording.dispatch import ELEMENTWISE
 
 DENSE = 1 / 8
 """Below this share, working on the whole array costs more than selecting does."""
@@ -192,7 +193,7 @@ def write(array: Any, mask: Mask, values: Any) -> bool:
 
 def augment(array: Any, function: Any, other: Any) -> bool:
     """Whether it could do an operator such as += on a selection."""
-    result = _elementwise(function, (array, other)) if function in calls.ELEMENTWISE else None
+    result = _elementwise(function, (array, other)) if function in ELEMENTWISE else None
     if result is None or result.shown.full.shape != array.shown.full.shape:
         return False
     if not np.can_cast(result.dtype, array.dtype, "same_kind"):
@@ -235,7 +236,7 @@ def _reduced(function: Any, selection: Selection, axis: Any = None, *rest: Any, 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not any(map(selection_of, args)):
         return None
-    if function in calls.ELEMENTWISE or (function is np.where and len(args) == 3):
+    if function in ELEMENTWISE or (function is np.where and len(args) == 3):
         return None if kwargs else _elementwise(function, args)
     if function in (np.sum, np.mean, np.max, np.min) and (selection := selection_of(args[0])):
         return _reduced(function, selection, *args[1:], **kwargs)

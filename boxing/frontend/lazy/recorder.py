@@ -16,7 +16,6 @@ from boxing.frontend.lazy.handles import Handle, local, require_same_ranks, root
 from boxing.frontend.lazy.loans import Loan
 from boxing.frontend.traces.sessions import Session
 from boxing.frontend.traces.signatures import Result, Signature
-from boxing.frontend.traces.trace import MAX_PENDING
 from boxing.frontend.traces.versions import Version, nobody
 from boxing.recording.trees import map_leaves
 from boxing.recording.view_functions import VIEW_FUNCTIONS, viewed_position, views_from
@@ -79,6 +78,11 @@ def encode(
     return signature, inputs, parameters
 
 
+def calling_place() -> tuple[int, int]:
+    frame = _user_frame(_frame(1))
+    return id(frame.f_code), frame.f_lasti
+
+
 def _user_frame(frame: FrameType) -> FrameType:
     while id(frame.f_code) not in _user_code:
         if not is_library(frame):
@@ -125,8 +129,8 @@ def append(encoded: Encoded, args: Sequence[Any], kwargs: dict[str, Any], sessio
     if results:
         pending = session.trace.pending
         pending.append((signature, inputs, parameters, results))
-        if len(pending) >= MAX_PENDING:
-            session.trace.relieve(session)
+        if len(pending) >= session.trace.next_look:
+            session.trace.look(session)
         elif len(pending) == 1:
             # Only ranks that have met can tell when one of them reads alone.
             _ = session.team
@@ -166,5 +170,5 @@ def append_write(encoded: Encoded, root: Handle) -> None:
         old.owner = nobody
     old.overwritten, new.owner, root.version, root.given = True, ref(root), new, None
     trace.pending.append((signature, inputs, parameters, (new,)))
-    if len(trace.pending) >= MAX_PENDING:
-        trace.relieve(root.session)
+    if len(trace.pending) >= trace.next_look:
+        trace.look(root.session)

@@ -13,6 +13,7 @@ import hashlib
 import itertools
 import operator
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
@@ -93,6 +94,11 @@ class Signature:
         self.token = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest())
         """Stands for the signature, and is the same on every rank."""
         self.site = short_line(source), at, self.name
+        views = [kind.base for kind in self.inputs if kind.steps]
+        self.viewed = (self.site, *views) if views else None
+        """Its place, and the arrays that it takes views of."""
+        self.extent = sys.maxsize
+        """The most elements in an operand or a result."""
         self.results: list[ViewType] = []
         self.names: Sequence[str] = ()
         """For the plan's inputs, if they have any."""
@@ -131,6 +137,7 @@ class Signature:
             # The replay gives them, once for a plan.
             warnings.simplefilter("ignore")
             returned = self._call(tape, bases, parameters, with_views=True)
+        self.extent = max([kind.size for kind in self.inputs], default=0)
         if self.is_write:
             self.results = [base_of(self.inputs[0])]
             return
@@ -143,6 +150,7 @@ class Signature:
             return Result(len(self.results) - 1)
 
         self.returned = map_leaves(note, returned)
+        self.extent = max([self.extent, *[kind.size for kind in self.results]])
 
     def replay(self, tape: Tape, bases: Sequence[Any], parameters: Sequence[Any]) -> list[Tensor]:
         """Record the call on `tape`. A parameter may be a 0-d tensor. A write gives its target's whole base."""

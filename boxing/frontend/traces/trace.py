@@ -15,6 +15,7 @@ from boxing.errors import RunError
 from boxing.frontend.traces import agreement
 from boxing.frontend.traces.building import Builder
 from boxing.frontend.traces.loops import Loops
+from boxing.frontend.traces.opening import THIN_CALLS, Watch, can_open, open_arrays
 from boxing.frontend.traces.passes import Passes
 from boxing.frontend.traces.plans import PlanCache, outputs_of, variant_of
 from boxing.frontend.traces.settings import Settings
@@ -28,6 +29,7 @@ from boxing.runtime.job.team import mpi_team
 
 MAX_PENDING = 4096
 """Calls. Most of them then run, though nothing has been read."""
+LOOK_EVERY = 64
 MAX_HELD_BYTES = 256 * 2**20
 """Of the data that pending calls have taken from outside."""
 MAX_PASSED_OVER = 32
@@ -39,6 +41,9 @@ class Trace:
         self.comm, self.pending, self.snapshots = comm, list[Entry](), Snapshots()
         self._loops, self._plans, self._lock = Loops(), PlanCache(), threading.RLock()
         self.note_length = self._plans.churn.note_length
+        self.watch, self._passed_over = Watch(), 0
+        self.next_look = LOOK_EVERY
+        """Call `look` when so many calls are pending."""
         self._held_bytes = 0
         self._pinned: set[Version] = set()
         self._running = self.has_failed = False
@@ -59,13 +64,15 @@ class Trace:
             if version.error is not None:
                 raise version.error.with_traceback(None)
 
-    def relieve(self, settings: Settings) -> None:
-        """Collective: run the older calls, as there are too many."""
-        # With one rank, a loop over elements goes on in NumPy once nothing is pending.
-        is_scalar = self.comm is None and all(
-            kind.size == 1 for entry in self.pending[-64:] for kind in entry[0].inputs
-        )
-        self._flush(None, settings, eager=False, spare=0 if is_scalar else MAX_PENDING // 4)
+    def look(self, settings: Settings) -> None:
+        """Collective if the calls are too many, or NumPy would make the next ones sooner. They then run."""
+        # Ranks may differ in work that an earlier read passed over.
+        recent = self.pending[max(self._passed_over, len(self.pending) - THIN_CALLS) :]
+        self.next_look = min(len(self.pending) + LOOK_EVERY, MAX_PENDING)
+        if self.watch.sees_a_loop(recent, has_run=False) and can_open(settings):
+            self._flush(results_of(self.pending[self._passed_over :]), settings, eager=False, opens=True)
+        elif len(self.pending) >= MAX_PENDING:
+            self._flush(None, settings, eager=False, spare=MAX_PENDING // 4)
 
     def layout_of(self, version: Version, settings: Settings) -> Layout:
         """How it lies or will lie. It doesn't communicate, and holds even if this rank alone asks."""
@@ -97,7 +104,9 @@ class Trace:
         kept = set(itertools.compress(outline.numbers, _wanted(outline, others))).union(targets)
         return variant_of(outline, (), kept, settings).runner.plan
 
-    def _flush(self, targets: set[Version] | None, settings: Settings, eager: bool, spare: int = 0) -> None:
+    def _flush(
+        self, targets: set[Version] | None, settings: Settings, eager: bool, spare: int = 0, opens: bool = False
+    ) -> None:
         """None stands for all the results that are still wanted. About `spare` of the last calls stay pending."""
         with self._lock:
             if self._running:
@@ -119,9 +128,13 @@ class Trace:
             finally:
                 self._running = False
                 self.pending[: len(entries)] = [*itertools.chain.from_iterable(left), *others]
+                self._passed_over = len(others)
+                self.next_look = min(len(self.pending) + LOOK_EVERY, MAX_PENDING)
                 self._held_bytes *= bool(self.pending)
                 self._pinned = self._pinned and self._pinned & results_of(self.pending)
                 self.snapshots.age()
+            if (self.watch.sees_a_loop(chosen, has_run=True) or opens) and not spare and can_open(settings):
+                open_arrays([version for version in outline.numbers if version in kept], settings)
 
     def _agree(
         self, chosen: Sequence[Entry], others: Sequence[Entry], settings: Settings

@@ -25,6 +25,13 @@ def somebody() -> bool:
     return True
 
 
+class Opened(NamedTuple):
+    whole: Any
+    """NumPy's view of all of an array."""
+    buffers: object
+    """Those of its storage at the time, which lie within it."""
+
+
 class Version:
     """One value of an array. It is pending until it has a `storage`, a `whole` or an `error`."""
 
@@ -42,7 +49,10 @@ class Version:
     checksum: int | None = None
     """Of its contents, or of the work that made them. The ranks compare these."""
     edits = 0
-    """How many single elements have been written straight into its storage."""
+    """How many writes have gone straight into its storage."""
+    opened: Opened | None = None
+    is_lent = False
+    """Whether it stands for a concrete array at one line."""
     as_mask: Any = None
     """What was worked out when it last selected from an array."""
     source = ""
