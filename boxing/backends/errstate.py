@@ -61,10 +61,6 @@ def without_warnings(function: Callable[[A], T], argument: A) -> T:
         return function(argument)
 
 
-def is_passive() -> bool:
-    return _PASSIVE.issuperset(np.geterr().values())
-
-
 def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
     """Chooses between the two before each call, as a kernel that works in place can't be repeated."""
     passive: object = _PASSIVE

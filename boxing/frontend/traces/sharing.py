@@ -155,7 +155,9 @@ class SharingFunction:
                 value.claim = None
         given = [arrays[at] for at in self._reads]
         places: dict[str, tuple[Array, Block]] = {}
-        shared = [each for each in self._large if (each.wish.runs if each.donor is None else given[each.donor].claim)]
+        # The passes of a loop with no boxings go back to private memory, where they can be tiled together.
+        large = self._large if due is None else ()
+        shared = [each for each in large if (each.wish.runs if each.donor is None else given[each.donor].claim)]
         claims = self._claims(shared, given, places) if shared else ()
         results = body.call(given, due, places)
         for each in self._large:
