@@ -19,7 +19,7 @@ from boxing.passes.fusion.members import Member, Space, as_member, once_a_row
 from boxing.schedule.collective import Collective, Wait
 from boxing.schedule.recipe import COLUMN, ELEMENT, TOTAL, SumOfProducts
 
-MAX_STEPS = 48
+MAX_STEPS = 96
 SMALL_COLLECTIVE, TINY_OP = 16, 256
 """How many times smaller than a group they must be to wait for it. A tiny op that waits is not fused itself."""
 

@@ -40,6 +40,12 @@ def _suffix(dtype: DType) -> str:
     return f"v{width(dtype)}{'f' if dtype.kind in 'fc' else 'i'}{8 * part_dtype(dtype).itemsize}"
 
 
+def _short_type(dtype: DType, count: int) -> tuple[str, int]:
+    """Of the first lanes, with its number of elements. Moving it in plain pieces is much faster than with a mask."""
+    used = count * width(dtype) // LANES
+    return f"<{used} x {element_type(dtype)}>", used
+
+
 class Function(Code):
     """By default, a function of one argument: a table of addresses."""
 
@@ -149,6 +155,11 @@ class Function(Code):
             name = self.splat(one, self.value(f"load {one}, ptr {run.pointer}, align 1"))
         elif run.stride == dtype.itemsize and count == LANES:
             name = self.value(f"load {vector_type(dtype)}, ptr {run.pointer}, align 1")
+        elif run.stride == dtype.itemsize and isinstance(count, int):
+            kind, used = _short_type(dtype, count)
+            loaded = self.value(f"load {kind}, ptr {run.pointer}, align 1")
+            order = [min(each, used) for each in range(width(dtype))]
+            name = self.shuffle(f"{kind} {loaded}", f"{kind} zeroinitializer", order)
         else:
             return self.load_masked(run, self.mask(count))
         return self.convert(Vector(name, dtype), run.dtype)
@@ -173,8 +184,11 @@ class Function(Code):
             self.lines.append(f"store {element_type(value.dtype)} {first}, ptr {run.pointer}, align 1")
         elif count == LANES:
             self.lines.append(f"store {value}, ptr {run.pointer}, align 1")
+        elif isinstance(count, int):
+            kind, used = _short_type(value.dtype, count)
+            self.lines.append(f"store {kind} {self.shuffle(value, value, range(used))}, ptr {run.pointer}, align 1")
         else:
-            self.store_masked(run.pointer, value, self.mask(count))
+            self.store_masked(run.pointer, value, count)
 
     def store_masked(self, pointer: str, value: Vector, mask: Vector) -> None:
         name = f"masked.store.{_suffix(value.dtype)}.p0"

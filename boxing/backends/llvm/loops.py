@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,13 @@ _CACHE_LINE = 64
 
 Loop = tuple[int, dict[int, int]]
 """A length, and the stride in bytes of each operand and result."""
+
+
+class _Share(NamedTuple):
+    """Which of the sweeps that prefetch this is, and how many there are."""
+
+    turn: int
+    sweeps: int
 
 
 class Nest:
@@ -63,7 +71,6 @@ class Nest:
         self.together = 1
         if recipe.row_dims or len(columns) > len(self.in_memory):
             self.together = max(min(ROWS_ELEMENTS, recipe.block) // row[0], 1)
-        self.prefetches = math.prod(recipe.shape) >= _PREFETCH_FROM
 
     def text(self) -> str:
         code, recipe = self.code, self.recipe
@@ -73,6 +80,7 @@ class Nest:
         down = self._row_strides()
         totals = [number for number in self.sums if self.levels[number] == TOTAL]
         self._reset_sums(totals)
+        self._converted = dict(self._convert_once(starts))
         with ExitStack() as nest:
             runs = {n: Run(start, self._stride(n), recipe.specs[n].dtype) for n, start in enumerate(starts)}
             for length, strides in zip(lengths, across):
@@ -80,16 +88,28 @@ class Nest:
             first, rows = nest.enter_context(code.chunks(lengths[-1], self.together))
             runs = self._moved(runs, first, {number: down[number] for number in self.strides})
             sweeps = list(self._sweeps())
-            # Where NumPy's loops run, their sweeps alone prefetch: the others have no time to spare.
-            all_prefetch = len(sweeps) > 1 and not any(isinstance(step, Delegated) for step in self.steps.values())
+            fetching = self._prefetching(sweeps)
             for numbers in sweeps:
                 if self._is_once_a_row(numbers[0]):
                     self._tile(numbers, {n: run._replace(stride=int(down[n])) for n, run in runs.items()}, rows, [])
                 else:
-                    self._sweep(numbers, runs, rows, down, all_prefetch)
+                    share = _Share(fetching.index(numbers), len(fetching)) if numbers in fetching else None
+                    self._sweep(numbers, runs, rows, down, share)
         for number in totals:
             self._finish(number, starts[number])
         return code.text()
+
+    def _convert_once(self, starts: list[str]) -> Iterator[tuple[tuple[int, DType], Vector]]:
+        """Operands of another dtype that are one short row, the same in every turn of the loops."""
+        if not isinstance(self.length, int) or self.length > min(LANES, self.recipe.block):
+            return
+        for step in [step for step in self.steps.values() if isinstance(step, Inline)]:
+            for number, dtype in zip(step.operands, step.dtypes):
+                if isinstance(number, int) and number < len(self.recipe.operands) and self.strides[number]:
+                    own = self.recipe.specs[number]
+                    if own.dtype != dtype and own.size == own.shape[-1] == self.recipe.shape[-1] == self.length:
+                        row = self.code.load(Run(starts[number], self.strides[number], own.dtype), self.length)
+                        yield (number, dtype), self.code.convert(row, dtype)
 
     def _row_strides(self) -> dict[int, Count]:
         """From one row to the next. Scratch holds the rows that are swept together, if there are several sweeps."""
@@ -121,34 +141,47 @@ class Nest:
             sweep.append(number)
         yield sweep
 
+    def _delegates(self, numbers: list[int]) -> bool:
+        return any(isinstance(self.steps[number], Delegated) for number in numbers)
+
+    def _prefetching(self, sweeps: list[list[int]]) -> list[list[int]]:
+        """The sweeps that ask for memory. Where some call NumPy's loops, the others have no time to spare."""
+        if math.prod(self.recipe.shape) < _PREFETCH_FROM:
+            return []
+        long = [numbers for numbers in sweeps if not self._is_once_a_row(numbers[0])]
+        return list(filter(self._delegates, long)) or (long if len(sweeps) > 1 else [])
+
     def _sweep(
-        self, numbers: list[int], runs: dict[int, Run], rows: Count, down: dict[int, Count], all_prefetch: bool
+        self, numbers: list[int], runs: dict[int, Run], rows: Count, down: dict[int, Count], share: _Share | None
     ) -> None:
         code, folds = self.code, [number for number in numbers if number in self.sums]
         of_rows, columns = ([number for number in folds if self.levels[number] == level] for level in (ROW, COLUMN))
-        delegates = any(isinstance(self.steps[number], Delegated) for number in numbers)
+        delegates = self._delegates(numbers)
         self._reset_sums(columns)
         with code.chunks(rows, 1) as (index, _):
             row = self._moved(runs, index, down)
             self._reset_sums(of_rows)
-            ahead = self._ahead(row, down) if self.prefetches and (delegates or all_prefetch) else {}
+            ahead = self._ahead(row, down, share) if share else []
             tile = min(TILE, self.recipe.block)
             # With no rows there is one sweep, so every tile can use the same scratch.
             along = {n: run.stride for n, run in row.items() if n in self.strides or self.recipe.row_dims}
             with code.chunks(self.length, tile) if folds or delegates else nullcontext((0, self.length)) as (at, count):
-                self._tile(numbers, self._moved(row, at, along), count, list(self._moved(ahead, at, along).values()))
+                self._tile(numbers, self._moved(row, at, along), count, [code.skipping(run, at) for run in ahead])
             for number in of_rows:
                 self._finish(number, row[number].pointer)
         for number in columns:
             total = code.get(self.sums[number], self._sum_dtype(number))
             self._add_to_memory(number, runs[number], code.convert(total, runs[number].dtype), int(self.length))
 
-    def _ahead(self, runs: dict[int, Run], down: dict[int, Count]) -> dict[int, Run]:
+    def _ahead(self, runs: dict[int, Run], down: dict[int, Count], share: _Share) -> list[Run]:
         """Memory to ask for now, so that it arrives during the other sweeps, or while NumPy's loops are busy."""
         moving = {n: run for n, run in runs.items() if self.strides.get(n) == run.dtype.itemsize}
-        if self.recipe.row_dims:
-            return self._moved({n: run for n, run in moving.items() if down[n]}, self.together, down)
-        return self._moved(moving, TILE, self.strides)
+        if not self.recipe.row_dims:
+            return list(self._moved(moving, TILE, self.strides).values())
+        later = self._moved({n: run for n, run in moving.items() if down[n]}, self.together, down).values()
+        # Each sweep takes a part of the row, so that memory is busy during all of them.
+        parts = [run._replace(stride=-(-run.stride // share.sweeps)) for run in later]
+        return [self.code.skipping(part, share.turn * self.recipe.row_length) for part in parts]
 
     def _tile(self, numbers: list[int], runs: dict[int, Run], count: Count, ahead: list[Run]) -> None:
         for delegated, segment in groupby(numbers, lambda number: isinstance(self.steps[number], Delegated)):
@@ -232,6 +265,8 @@ class Nest:
         def fetch(operand: Operand, dtype: DType) -> Vector:
             if not isinstance(operand, int):
                 return code.convert(code.constant(operand), dtype)
+            if (operand, dtype) in self._converted:
+                return self._converted[operand, dtype]
             if operand not in registers:
                 registers[operand] = code.load(code.skipping(runs[operand], at), count)
             return code.convert(registers[operand], dtype)
