@@ -5,6 +5,7 @@ from __future__ import annotations
 from boxing.passes.fusion.fuse_kernels import fuse_kernels
 from boxing.passes.fusion.fuse_updates import fuse_updates
 from boxing.passes.fusion.halos import exchange_only_halos
+from boxing.passes.fusion.interleave import interleave, join_columns
 from boxing.passes.indexing.fetch_exactly import fetch_exactly
 from boxing.passes.indexing.free_targets import free_targets
 from boxing.passes.indexing.hoist_boxings import hoist_boxings
@@ -84,7 +85,9 @@ OVERLAP = Phase(verify_scheduled, [
     Pass("wait_at_once", wait_at_once, when=lambda c: not c.overlaps, required=True),
 ])
 KERNELS = Phase(verify_scheduled, [
+    Pass("join_columns", join_columns, part_of="fuse_kernels", when=lambda c: not c.policy.frugal),
     Pass("halos", exchange_only_halos, part_of="fuse_kernels"),
+    Pass("interleave", interleave, part_of="fuse_kernels"),
     Pass("fuse_kernels", fuse_kernels, lambda c: [c.options.reproducible]),
     Pass("fuse_updates", fuse_updates, part_of="fuse_kernels"),
     Pass("free_targets", free_targets, part_of="in_place"),

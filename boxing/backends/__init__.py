@@ -7,7 +7,7 @@ from functools import partial
 
 from boxing.backends.backend import Backend, Kernel
 from boxing.backends.capabilities import Capabilities
-from boxing.backends.llvm import attention, extremes, indexing, kernels, products, random, thin_products
+from boxing.backends.llvm import attention, extremes, indexing, interleaving, kernels, products, random, thin_products
 from boxing.backends.numpy import blocked
 from boxing.backends.regions import FusedKernels
 from boxing.ir import Op
@@ -18,7 +18,7 @@ from boxing.ops.random.draws import Draw
 from boxing.ops.reductions.counting import Bincount
 from boxing.ops.reductions.extremes import ArgExtreme
 from boxing.schedule.compiled import Compiled
-from boxing.schedule.fused import Fused, FusedUpdate
+from boxing.schedule.fused import Fused, FusedUpdate, Interleave
 
 __all__ = ["LLVM", "NUMPY", "THIN", "TILES", "Backend", "choose_backend"]
 
@@ -30,6 +30,7 @@ NUMPY: dict[type[Op], Kernel] = {Fused: _blocked.fused, FusedUpdate: _blocked.up
 LLVM: dict[type[Op], Kernel] = {
     Fused: _compiled.fused,
     FusedUpdate: _compiled.update,
+    Interleave: interleaving.interleave,
     Draw: random.draw,
     Take: indexing.take,
     Bincount: indexing.bincount,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -121,6 +121,31 @@ class Stitch(Op):
         for array, held in zip(arrays, shard.args):
             if box := intersect(held, shard.results[0]):
                 part_of(out, box, shard.results[0])[...] = part_of(array, box, held)
+
+
+@dataclass(frozen=True)
+class Interleave(Op):
+    """Joins parts that each start at their origin, and that together cover a result with short rows."""
+
+    spec: Spec
+    origins: tuple[Shape, ...]
+
+    def infer(self, *parts: Spec) -> Spec:
+        return self.spec
+
+    def describe(self) -> str:
+        return self.name
+
+    def parts(self, shard: Shard) -> Iterator[tuple[int, Box, Box]]:
+        """Each argument that has some of this shard: its number, where it lies in the result, and what it gives."""
+        for number, (box, origin) in enumerate(zip(shard.args, self.origins)):
+            held = tuple([(start + at, stop + at) for (start, stop), at in zip(box, origin)])
+            if given := intersect(held, shard.results[0]):
+                yield number, held, given
+
+    def kernel(self, shard: Shard, *arrays: Array, out: Array) -> None:
+        for number, held, box in self.parts(shard):
+            part_of(out, box, shard.results[0])[...] = part_of(arrays[number], box, held)
 
 
 def step_name(op: Op) -> str:

@@ -14,7 +14,7 @@ from boxing.ir.program import Links, link
 from boxing.layouts import DimSplit, Layout, Pieces
 from boxing.layouts.volumes import holds_any, largest_shard
 from boxing.ops.shape.slicing import Run, Slice
-from boxing.passes.fusion.joins import read_in_parts, reads_elementwise
+from boxing.passes.fusion.joins import interleaves, read_in_parts, reads_elementwise
 from boxing.passes.indexing.regions import as_sliced, sliced_from
 from boxing.schedule.collective import Collective, Hop, Wait
 from boxing.schedule.fused import Stitch
@@ -28,7 +28,7 @@ def exchange_only_halos(program: Program) -> Program:
     if not any(_is_exchange(node) for node in program):
         return program
     links = link(program)
-    joins = read_in_parts(program, links, reads_elementwise)
+    joins = read_in_parts(program, links, _reads_parts)
     endings: dict[tuple[Value, ...], list[Node]] = {}
     parts: dict[Value, tuple[Value, ...]] = {}
     """For a shared halo, which only slices read: the tensor as it lay, and the halos."""
@@ -59,9 +59,13 @@ def exchange_only_halos(program: Program) -> Program:
     return tuple(nodes)
 
 
+def _reads_parts(reader: Node, value: Value) -> bool:
+    return reads_elementwise(reader, value) or interleaves(reader)
+
+
 def _only_kernels_read(value: Value, links: Links, joins: set[Value]) -> bool:
     readers = [reader for reader in links.consumers[value] if not isinstance(reader.op, Wait)]
-    return all(reads_elementwise(reader, value) or not joins.isdisjoint(reader.results) for reader in readers)
+    return all(_reads_parts(reader, value) or not joins.isdisjoint(reader.results) for reader in readers)
 
 
 def _stitched_slice(node: Node, op: Slice, parts: tuple[Value, ...], producers: dict[Value, Node]) -> list[Node]:

@@ -13,6 +13,8 @@ from boxing.schedule.recipe import LONG_ROW
 MAX_JOINED = 4
 MAX_DEPTH = 4
 """Each seam cuts a kernel into more regions. With more arguments, or more joins within joins, a copy is cheaper."""
+INTERLEAVED_BYTES, SHORT_ROW_BYTES = 1 << 19, 256
+"""A smaller shard stays in the cache from one column to the next."""
 
 
 def is_join(node: Node) -> bool:
@@ -20,6 +22,18 @@ def is_join(node: Node) -> bool:
         shape = node.results[0].shape
         return len(node.args) <= MAX_JOINED and (node.op.dim < len(shape) - 1 or shape[-1] >= LONG_ROW)
     return isinstance(node.op, Stitch)
+
+
+def has_short_rows(value: Value) -> bool:
+    """Whether it is large, and each rank has whole rows of just a few cache lines."""
+    if value.spec.ndim < 2 or value.shard_bytes < INTERLEAVED_BYTES or value.layout.split_of(value.spec.ndim - 1):
+        return False
+    return value.shape[-1] < LONG_ROW and value.shape[-1] * value.dtype.itemsize <= SHORT_ROW_BYTES
+
+
+def interleaves(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Concatenate) and op.dim == node.results[0].spec.ndim - 1 and has_short_rows(node.results[0])
 
 
 def reads_elementwise(reader: Node, value: Value) -> bool:

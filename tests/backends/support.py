@@ -3,7 +3,7 @@
 import numpy as np
 
 import boxing as bx
-from boxing.backends.llvm import indexing, kernels, loops
+from boxing.backends.llvm import indexing, interleaving, kernels, loops
 from boxing.cost import traffic
 from boxing.passes.fusion import fuse_kernels, fuse_updates, joins, kernel_groups
 from boxing.schedule.fused import Fused, FusedUpdate
@@ -20,6 +20,8 @@ def fuse_everything(assign=setattr):
     assign(loops, "_PREFETCH_FROM", 64)
     assign(loops, "_ENCLOSED_FROM", 0)
     assign(indexing, "FEWEST_ELEMENTS", 1)
+    assign(joins, "INTERLEAVED_BYTES", 1)
+    assign(interleaving, "BAND_BYTES", 500)
     assign(kernel_groups, "SMALL_COLLECTIVE", 2)
     assign(kernel_groups, "TINY_OP", 8)
     assign(traffic, "SMALLEST_HALO_SHARD", 1)
