@@ -40,7 +40,10 @@ def zeros(shape: Shape, dtype: DType) -> Array:
 
 
 def zeros_together(specs: Sequence[Spec]) -> list[Array]:
-    """Many arrays in one mapping, so that huge pages can back them. Each gives its pages back when it is dropped."""
+    """Many arrays in one mapping, so that huge pages can back them. Each gives its pages back when it is dropped.
+
+    Pages are taken at the first write, so this suits arrays that are set before any run.
+    """
     # The spare line keeps equal arrays from starting in the same set of a cache.
     lines = [-(-spec.size * spec.dtype.itemsize // CACHE_LINE) + 1 for spec in specs]
     if sum(lines) * CACHE_LINE < _WORTH_MAPPING or not hasattr(mmap, "MADV_HUGEPAGE"):
@@ -48,7 +51,6 @@ def zeros_together(specs: Sequence[Spec]) -> list[Array]:
     mapping = mmap.mmap(-1, sum(lines) * CACHE_LINE, mmap.MAP_PRIVATE)
     with suppress(OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
-    np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE] = 0
     arrays = []
     for spec, (start, stop) in zip(specs, pieces_of_sizes([count * CACHE_LINE for count in lines])):
         own = np.frombuffer(mapping, np.uint8, spec.size * spec.dtype.itemsize, start)
