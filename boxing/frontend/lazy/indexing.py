@@ -54,6 +54,10 @@ def _resolved(index: Any) -> Any:
 def get_item(array: Handle, index: Any) -> Any:
     if tracer.get() is not None:
         return call(array, operator.getitem, (array, index), NO_KEYWORDS)
+    # Slices of an array that is no view are the commonest, and need none of the checks below.
+    is_sliced = type(index) is tuple and index and type(index[0]) is slice and array.version is not None
+    if is_sliced and array.held is None and (found := subscripted(array.view_type, array.starts, index)):
+        return view_of(array, found[0], found[1])
     is_basic = _is_basic(index)
     plain = index if is_basic else _resolved(index)
     if not is_basic and isinstance(plain, bool | np.bool_):

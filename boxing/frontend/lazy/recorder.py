@@ -120,11 +120,12 @@ def append(encoded: Encoded, args: Sequence[Any], kwargs: dict[str, Any], sessio
     if signature.function in VIEW_FUNCTIONS and (views := _views(signature, args, kwargs)) is not None:
         return views
     returned = signature.returned
+    results: tuple[Version, ...]
     if type(returned) is Result:
-        results = [Version(signature.results[0])]
-        returned = rooted(results[0], session)
+        version = Version(signature.results[0])
+        results, returned = (version,), rooted(version, session)
     else:
-        results = list(map(Version, signature.results))
+        results = tuple(map(Version, signature.results))
         returned = map_leaves(lambda leaf: _returned(leaf, results, session), returned)
     if results:
         pending = session.trace.pending
