@@ -13,6 +13,7 @@ from boxing.ir.spec import BFLOAT16, is_inexact
 
 BLOCK = 1 << 16
 """Elements that stay in cache for several passes."""
+_LEAST_UNSTABLE = 64
 
 
 def has_codes(dtype: DType) -> bool:
@@ -112,10 +113,29 @@ def keeping_ties(x: Array, zeros: bool, nans: bool) -> Iterator[None]:
 
 def stable_order(keys: Sequence[Array], axis: int = -1) -> Array:
     """The first key counts most."""
-    if len(keys) == 1:
+    if len(keys) > 1:
+        order: Array = np.lexsort([sortable(key) for key in keys[::-1]], axis)
+        return order
+    x = np.moveaxis(sortable(keys[0]), axis, -1)
+    is_wide = x.dtype.kind in "fiu" and x.itemsize in (4, 8)
+    if not is_wide or not _LEAST_UNSTABLE <= x.shape[-1] < 2**31 or not x.size or _has_long_runs(x):
         return sortable(keys[0]).argsort(axis, kind="stable")
-    order: Array = np.lexsort([sortable(key) for key in keys[::-1]], axis)
-    return order
+    # NumPy's default sort is vectorised, and several times as fast. Then each set of ties is put in order.
+    order = x.argsort()
+    values = np.sort(x)
+    rises = values[..., :-1] < values[..., 1:]
+    if not rises.all():
+        rises |= np.isnan(values[..., 1:]) > np.isnan(values[..., :-1])
+        order[..., 1:] += np.cumsum(rises, -1) << 32
+        order.sort()
+        order &= 2**32 - 1
+    return np.moveaxis(order, -1, axis)
+
+
+def _has_long_runs(x: Array) -> bool:
+    """Whether the rows are mostly in order one way or the other, so that the stable sort has only to merge."""
+    falls = np.count_nonzero(x[..., 1:] < x[..., :-1])
+    return bool(min(falls, x.size - falls) * _LEAST_UNSTABLE < x.size)
 
 
 def stable_sort(x: Array, out: Array, axis: int = -1, ties: Iterable[bool] | None = None) -> None:
