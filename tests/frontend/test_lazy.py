@@ -285,3 +285,15 @@ def test_a_kept_stencil_sends_only_halos_and_cuts_do_not_drift(mesh, wrap):
             bx.compute(history[-1])
     assert_same(history[-1], np.roll(whole, -6, 0))
     assert monitor.compiled == 1
+
+
+def test_the_colours_of_a_sweep_exchange_only_halos():
+    def sweep(u):
+        for _ in range(12):
+            for a, b in (1, 1), (2, 2), (1, 2), (2, 1):
+                u[a:-1:2, b:-1:2] = u[a - 1 : -2 : 2, b:-1:2] - u[a + 1 :: 2, b:-1:2] + u[a:-1:2, b + 1 :: 2]
+        return u
+
+    with simulated(), bx.monitor() as m:
+        assert_same(sweep(bx.asarray(data(300, 200))), sweep(data(300, 200)))
+    assert received(m) <= 12 * 4 * 2 * 200 * 8  # at most a row across each of the two cuts, for each colour

@@ -13,13 +13,15 @@ from boxing.frontend.traces.building import Builder, Feed
 from boxing.frontend.traces.churn import Churn
 from boxing.frontend.traces.runners import Compiled, Interpreted, Runner
 from boxing.frontend.traces.settings import Settings
-from boxing.frontend.traces.signatures import Slot
+from boxing.frontend.traces.signatures import SHIFT, Slot
 from boxing.frontend.traces.versions import Entry, Outline, Version
 
 CACHED_PLANS = 256
 """For each communicator. The least recently used go first, which is the same order on every rank."""
 MAX_VARIANTS = 3
 """Of one stretch, that differ only in their parameters."""
+MAX_SHIFTED = 9
+"""Of those that differ only in where their wide slices start, as the colours of a sweep do."""
 MAX_WATCHED = 1 << 16
 
 Upcoming = Iterable[Sequence[Entry]]
@@ -78,8 +80,15 @@ class PlanCache:
             self._stretches.pop(next(iter(self._stretches))).drop_variants()
         dynamic = stretch.dynamic | self._changing(outline.entries, upcoming)
         if len(stretch.variants) >= MAX_VARIANTS:
-            for values in stretch.variants:
-                dynamic.update(place for place, value in zip(stretch.fixed, values) if value != parameters[place])
+            differing = {
+                place
+                for values in stretch.variants
+                for place, value in zip(stretch.fixed, values)
+                if value != parameters[place]
+            }
+            slots = [slot for entry in outline.entries for slot in entry[0].slots]
+            if len(stretch.variants) >= MAX_SHIFTED or any(slots[place] is not SHIFT for place in differing):
+                dynamic |= differing
         if dynamic != stretch.dynamic:
             stretch.drop_variants()
         stretch.dynamic, stretch.fixed = dynamic, [place for place in range(len(parameters)) if place not in dynamic]

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 import operator
 import re
 import sys
@@ -111,10 +112,11 @@ class Signature:
         for token in tokens:
             if isinstance(token, ViewType):
                 self.inputs.append(token)
-                wide = 4 * token.size >= token.base.size
-                for step in token.steps:
-                    if isinstance(step, Strided):
-                        self.slots += [SHIFT if wide and axis else _START for axis in step.walks]
+                steps = [step for step in token.steps if isinstance(step, Strided)]
+                # Every other row and column, as in a red-black sweep, spans as much as all of them.
+                gaps = math.prod([min(abs(axis.step), 2) for step in steps for axis in step.walks if axis])
+                wide = 4 * token.size * gaps >= token.base.size
+                self.slots += [SHIFT if wide and axis else _START for step in steps for axis in step.walks]
             elif type(token) is not tuple:
                 self.slots += [_NUMBERS[token]] if token != TAPE else []
             elif token[0] == INDICES:
