@@ -45,7 +45,7 @@ def interleave(op: Interleave, shard: Shard, args: Sequence[View], outs: Sequenc
         # The longest loop goes inside.
         dims.sort(key=lambda dim: np.max(dim[0]))
         offsets = [view.where.offset + (tops - first) * stride for view, stride in zip((target, source), down)]
-        words = [number, *offsets, *[word for length, strides in dims for word in (length, *strides)]]
+        words: list[Any] = [number, *offsets, *[word for length, strides in dims for word in (length, *strides)]]
         jobs.append(np.stack(np.broadcast_arrays(*words), 1))
     table: Array = np.concatenate(jobs)[np.concatenate(turns).argsort(kind="stable")].astype(np.int64)
     return [NativeCall(_routine(out.dtype.itemsize), [View.of(table), len(table), out, *args])]
