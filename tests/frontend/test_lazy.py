@@ -297,3 +297,17 @@ def test_the_colours_of_a_sweep_exchange_only_halos():
     with simulated(), bx.monitor() as m:
         assert_same(sweep(bx.asarray(data(300, 200))), sweep(data(300, 200)))
     assert received(m) <= 12 * 4 * 2 * 200 * 8  # at most a row across each of the two cuts, for each colour
+
+
+def test_a_few_sweeps_from_zeros_are_each_made_once():
+    def sweeps(np):
+        u = np.zeros((4 * N, N))
+        u[0] = 1
+        for _ in range(6):
+            u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        return u
+
+    with simulated():
+        u = sweeps(bnp)
+        assert bx.plan_of(u).peak_bytes < 6 * u.nbytes / 3
+        assert_same(u, sweeps(np))

@@ -67,7 +67,9 @@ class SteeredTape(Tape):
             return super().record(op, list(map(self.split, tensors)))
         results = super().record(op, tensors)
         # What is made of constants alone is made wherever it is needed.
-        return tuple(map(self.split, results)) if layouts else results
+        # But not a large write: each sweep of a stencil would then be made once more for each shifted read.
+        is_sweep = op.slice_written() is not None and tensors[1].size > SMALL
+        return tuple(map(self.split, results)) if layouts or is_sweep else results
 
     def split(self, tensor: Tensor) -> Tensor:
         """In the layout that it would have as an array, if it is large."""
