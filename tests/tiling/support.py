@@ -22,6 +22,6 @@ def tiled(**changes):
     with ExitStack() as patches:
         fuse_everything(lambda *args: patches.enter_context(mock.patch.object(*args)))
         patches.enter_context(mock.patch.multiple(limits, **(low | changes)))
-        patches.enter_context(mock.patch.object(loops, "SHORT", 16))
+        patches.enter_context(mock.patch.multiple(loops, SHORT=16, LARGE=0))
         patches.enter_context(mock.patch.object(Tiler, "calls_on", noted))
         yield depths

@@ -17,6 +17,8 @@ LONG = 1024
 """No plan is made of more calls than this."""
 PLAN_COST, RUN_COST = 16, 0.5
 """Of compiling one more plan, and of running one more, where compiling a call costs 1."""
+LARGE, SWITCH_COST = 2**20, 4
+"""With arrays of this many elements, a change of plan between passes costs too: each must stream them from memory."""
 WORTH_CUTTING = 0.6
 MAX_REMEMBERED = 4096
 
@@ -66,13 +68,16 @@ class Loops:
         counts = Counter(tokens)
         repeated = {count: token for token, count in reversed(counts.items()) if count > 1}
         costs = {token: _cost(_places(tokens, token), marks) for token in repeated.values()}
-        best = min(costs, key=costs.__getitem__, default=None)
-        if best is None or not (must or costs[best] < WORTH_CUTTING * len(entries)):
+        if not costs or not (must or min(costs.values()) < WORTH_CUTTING * len(entries)):
             if len(self._straight) > MAX_REMEMBERED:
                 self._straight.clear()
             if len(entries) >= SHORT:
                 self._straight.add(key)
             return False
+        if any(version.type.size >= LARGE for entry in entries for version in entry[3]):
+            for token in costs:
+                costs[token] += SWITCH_COST * _switches(_places(tokens, token), marks)
+        best = min(costs, key=costs.__getitem__)
         if len(self._anchors) > MAX_REMEMBERED:
             self._anchors.clear()
         self._anchors.add(_narrowest(entries, _places(tokens, best), counts))
@@ -86,6 +91,11 @@ def _places(tokens: Sequence[int], token: int) -> list[int]:
 def _cost(places: Sequence[int], marks: Sequence[Hashable]) -> float:
     stretches = {tuple(marks[start:stop]) for start, stop in itertools.pairwise([0, *places, len(marks)])}
     return sum(len(each) + PLAN_COST for each in stretches if each) + RUN_COST * len(places)
+
+
+def _switches(places: Sequence[int], marks: Sequence[Hashable]) -> int:
+    stretches = [marks[start:stop] for start, stop in itertools.pairwise(places)]
+    return sum(one != other for one, other in itertools.pairwise(stretches))
 
 
 def _narrowest(entries: Sequence[Entry], places: Sequence[int], counts: Counter[int]) -> int:
