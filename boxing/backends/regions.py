@@ -48,7 +48,7 @@ class FusedKernels(NamedTuple):
         if not op.keeps:
             results.insert(op.written, window)
         in_place, is_unbroken = out.slot == target.view.slot, all(run.step == 1 for run in op.runs)
-        kept: Iterable[Box] = () if in_place else _around(target.box, _shifted(box, op.runs) if is_unbroken else None)
+        kept: Iterable[Box] = () if in_place else around(target.box, _shifted(box, op.runs) if is_unbroken else None)
         calls = [self.copy(whole.cut(each), target.cut(each)) for each in kept]
         calls += self._reset_columns(recipe, results)
         if op.band and (op.keeps or in_place or not is_unbroken) and 0 not in box_shape(box):
@@ -142,7 +142,7 @@ def _regions(box: Box, operands: Sequence[Sequence[Part]]) -> Iterator[tuple[Box
         yield region, [next(p for p in parts if len(parts) == 1 or intersect(p.box, region)) for parts in operands]
 
 
-def _around(whole: Box, hole: Box | None) -> Iterator[Box]:
+def around(whole: Box, hole: Box | None) -> Iterator[Box]:
     """Boxes that cover the rest of `whole`."""
     if hole is None or 0 in box_shape(hole):
         if 0 not in box_shape(whole):

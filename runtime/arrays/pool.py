@@ -26,10 +26,10 @@ FOREIGN_BLOCKS = 1024
 class Block:
     """Bytes that keep their address. Bindings are cached by block."""
 
-    __slots__ = ("export", "memory", "users")
+    __slots__ = ("address", "export", "memory", "users")
 
     def __init__(self, memory: Array) -> None:
-        self.memory = memory
+        self.memory, self.address = memory, memory.ctypes.data
         # NumPy traces a view's base back only as far as an object that is no array. So every view of an array
         # made on this one keeps that array alive.
         self.export: Any = PickleBuffer(memory.data)

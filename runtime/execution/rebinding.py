@@ -31,15 +31,12 @@ class Rebinder:
         self._uses = [sorted({number[ref.space] for ref in refs_of(step) if ref.space in number}) for step in steps]
         self._by_step: list[dict[Blocks, Thunk]] = [{} for _ in steps]
         self._by_plan: dict[Blocks, list[Thunk]] = {}
+        self._each_by_plan: dict[Blocks, list[Thunk]] = {}
 
     def calls_on(self, blocks: Blocks) -> list[Thunk]:
         """What `finish` makes of the list with a call for each step."""
-        calls = self._by_plan.get(blocks)
-        if not calls:
-            calls = self._finish(self.each_on(blocks))
-            if len(self._by_plan) >= MAX_PLAN_BINDINGS:
-                self._by_plan = {}
-            self._by_plan[blocks] = calls
+        if not (calls := self._by_plan.get(blocks)):
+            calls = self._by_plan[blocks] = self._finish(self.each_on(blocks))
         return calls
 
     def position_of(self, call: object) -> int | None:
@@ -47,12 +44,13 @@ class Rebinder:
 
     def forget(self, block: Block) -> None:
         # The garbage collector may call this in the middle of `each_on`, so it changes nothing in place.
-        self._by_plan = {}
+        self._by_plan, self._each_by_plan = {}, {}
         self._by_step = [{key: call for key, call in list(each.items()) if block not in key} for each in self._by_step]
 
     def each_on(self, blocks: Blocks) -> list[Thunk]:
         """A call for each step."""
-        calls = []
+        if calls := self._each_by_plan.get(blocks, []):
+            return calls
         with self._memory.pointed_at({space: block.memory for space, block in zip(self._spaces, blocks)}):
             for position, uses in enumerate(self._uses):
                 key, known = tuple([blocks[at] for at in uses]), self._by_step[position]
@@ -63,4 +61,7 @@ class Rebinder:
                 calls.append(call)
         for block in blocks:
             block.users.add(self)
+        if len(self._each_by_plan) >= MAX_PLAN_BINDINGS:
+            self._by_plan, self._each_by_plan = {}, {}
+        self._each_by_plan[blocks] = calls
         return calls

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxing.backends import Backend
 from boxing.backends.calls import NativeCall
 from boxing.backends.llvm.kernels import copy_call
 from boxing.backends.llvm.strips import record_of
@@ -17,7 +16,7 @@ from boxing.layouts.strided import Strided
 from boxing.runtime.execution.memory import CACHE_LINE
 from boxing.runtime.tiling import limits
 from boxing.runtime.tiling.backlog import Access, merged
-from boxing.runtime.tiling.native import BANDS, SCRATCH, Translation, overlap, translated
+from boxing.runtime.tiling.native import BANDS, COLUMN, SCRATCH, Translation, overlap, translated
 from boxing.schedule.fused import BYTE
 from boxing.schedule.steps import PRIVATE, Compute, Copy, Ref, Space, Step, refs_of
 
@@ -38,14 +37,14 @@ class Task(NamedTuple):
 class Tasks:
     """Spaces are numbered by their place in `spaces`, and then in `EXTRA_SPACES`."""
 
-    def __init__(self, steps: Sequence[Step], spaces: Sequence[Space], backend: Backend) -> None:
+    def __init__(self, steps: Sequence[Step], spaces: Sequence[Space]) -> None:
         self.numbers = {space: number for number, space in enumerate([*spaces, *EXTRA_SPACES])}
         self.sizes = dict.fromkeys(EXTRA_SPACES, 0)
         self.tasks: list[Task] = []
         self.calls: list[NativeCall] = []
         """They own the kernels' constants."""
         self._words: list[tuple[int, int]] = []
-        found = [translated(step, *_reads_and_writes(step), backend) for step in steps]
+        found = [translated(step, *_reads_and_writes(step)) for step in steps]
         for position, each in enumerate(found):
             if each.calls is None:
                 views = [(view, False) for view in each.reads] + [(view, True) for view in each.writes]
@@ -75,6 +74,8 @@ class Tasks:
         space, low, high = span = maker.span(out)
         if space in (SCRATCH, BANDS):
             self.sizes[space] = max(self.sizes[space], _aligned(high))
+        if space == COLUMN:
+            maker.starts[out.slot] = OWN, self._own(high)
         if space.kind != PRIVATE or not isinstance(step := steps[position], Compute):
             return
         is_whole = any(ref.view.size * ref.dtype.itemsize == high - low and ref.base == low for ref in step.outs)
@@ -93,7 +94,9 @@ class Tasks:
         assert isinstance(count, int)
         views = {at: view for at in strides if isinstance(view := table[at], View) and view.slot != ABSOLUTE}
         sizes = {at: high - low for at, view in views.items() for _, low, high in [found.span(view)]}
-        may_wait = count > 1 and max(sizes.values()) >= limits.SWEEP_BYTES
+        # Arithmetic on columns is small, but would need all the rows of the sweeps that those come from.
+        is_own = any(found.starts[view.slot][0] == OWN for at, view in views.items() if at in written)
+        may_wait = count > 1 and (max(sizes.values()) >= limits.SWEEP_BYTES or is_own)
         small = min(limits.OPERAND_BYTES, max(sizes.values()) // 8) if may_wait else 0
         for at, view in views.items():
             if sizes[at] <= small and at not in written and found.starts[view.slot][0] != OWN:
@@ -164,7 +167,11 @@ def _readers(
         for ref in _reads_and_writes(step)[1]:
             _, low, high = written = _span(ref)
             if ref.view.size and any(overlap(written, (space, *each)) for each in live):
-                if not ref.view.is_contiguous or (isinstance(step, Compute) and _is_in_place(step, written)):
+                is_in_place = isinstance(step, Compute) and _is_in_place(step, written)
+                if is_in_place and found.calls is not None and written == span and live == [span[1:]]:
+                    readers += [(found, slot) for slot, start in enumerate(found.starts) if start == span[:2]]
+                    continue
+                if is_in_place or not ref.view.is_contiguous:
                     return None
                 parts = [part for start, stop in live for part in [(start, min(stop, low)), (max(start, high), stop)]]
                 live = [(start, stop) for start, stop in parts if start < stop]

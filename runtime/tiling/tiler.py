@@ -41,7 +41,6 @@ class Work(NamedTuple):
     """Among those, the small inputs and outputs, which are copied before and after each run."""
     borrowed: Sequence[Space]
     pool: Pool
-    backend: Backend
     bind: Callable[[Blocks], list[Thunk]]
     """Gives each step's own call."""
 
@@ -56,9 +55,9 @@ class _State:
         self.rest: list[Thunk] | None = None
 
 
-def tiler_for(work: Work) -> Tiler | None:
+def tiler_for(work: Work, backend: Backend) -> Tiler | None:
     """None unless the plan is mostly sweeps, over more memory than the cache is likely to keep."""
-    if work.backend.kernels is NUMPY:
+    if backend.kernels is NUMPY:
         return None
     sizes = [
         {(ref.space, ref.base): ref.view.size * ref.dtype.itemsize for ref in refs_of(step) if ref.view.size}
@@ -120,7 +119,7 @@ class Tiler:
 
     @cached_property
     def _tasks(self) -> Tasks:
-        return Tasks(self._work.steps, [*self._work.borrowed, *self._work.fixed], self._work.backend)
+        return Tasks(self._work.steps, [*self._work.borrowed, *self._work.fixed])
 
     @cached_property
     def _records(self) -> Array:
@@ -143,7 +142,7 @@ class Tiler:
             self._extra = self._work.pool.take((size,), BYTE, size)
         start = self._extra.ctypes.data
         extra = start, start + scratch, start + scratch + bands + own * run
-        addresses = np.array([*[block.memory.ctypes.data for block in blocks], *self._fixed_addresses, *extra, 0])
+        addresses = np.array([*[block.address for block in blocks], *self._fixed_addresses, *extra, 0])
         np.add(addresses[tasks.slots], tasks.offsets, self._records[run])
 
     def _after(self, state: _State, blocks: tuple[int, ...], due: Due) -> _State | None:

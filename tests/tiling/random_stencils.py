@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-SHAPES = [(151, 113), (263, 67), (43, 6, 65), (16_501,)]
+SHAPES = [(151, 113), (263, 67), (43, 6, 65), (16_501,), (3301, 5)]
 ARRAYS = "abc"
 
 
@@ -60,6 +60,8 @@ class _Writer:
         rng, x, y, z = self.rng, self.array(), self.array(), self.array()
         (here, there), dim = self.edge(), rng.randrange(len(self.shape))
         point = ", ".join(str(rng.randrange(length)) for length in self.shape)
+        ahead, behind = (", ".join([part] * len(self.shape)) for part in ("2:", ":-2"))
+        mode = rng.choice(["constant_values=0.5", "'edge'", "'wrap'"])
         common = [
             self.stencil(),
             self.stencil(),
@@ -80,6 +82,10 @@ class _Writer:
             f"{x} = {y} * 0.5 + {z}[{here}][{':, ' * here.count(':')}None] * 0.25",
             f"{x}[::2] = {y}[::2] * 0.5 + 0.125",
             f"{x}[...] = {y}",
+            f"{x} -= {y}; {x} *= 0.5",
+            f"{x} = np.zeros_like({y}); {x}[1:-1] = {y}[2:] * 0.5",
+            f"p = np.pad({y}, 1, {mode}); {x} = 0.5 * (p[{ahead}] + p[{behind}])",
+            f"{x} = np.gradient({y}, axis={dim}) * 0.25",
             f"{x} = {y} / (1 + abs({z}).max())",
             f"{x} = {y} - abs({z}).max(-1, keepdims=True) * 0.25",
             f"{x} = np.exp(-{y} * {z}).clip(0, 1)",
@@ -87,4 +93,4 @@ class _Writer:
             f"seen += [{x} + 1] if t % 7 == 6 else []",
             f"seen += [read({x}[{point}])] if t % 9 == 8 else []",
         ]
-        return rng.choice(common if rng.random() < 0.65 else rare)
+        return rng.choice(common if rng.random() < 0.6 else rare)

@@ -13,6 +13,7 @@ from boxing.runtime.job.team import ALONE
 from boxing.runtime.tiling.tiler import Tiler
 from tests.frontend.support import N, assert_same, data
 from tests.shared_job import on_ranks
+from tests.tiling.random_stencils import program
 from tests.tiling.support import tiled
 
 pytest.importorskip("llvmlite")
@@ -35,6 +36,24 @@ def check_passes_wait():
 def test_a_stencil_in_place_with_boundaries_is_tiled_across_passes():
     for depths in on_ranks(3, check_passes_wait):
         assert depths[:8] == [0, 1, 2, 3] * 2
+
+
+BODIES = {
+    "a lone op": "v[1:] += 0.1 * (u[:-1] - u[1:]); u += v",
+    "arithmetic on columns": "u[1:] -= 0.1 * (u[1:] - u[:-1]); u[:, -1] = 2 * u[:, -2] - u[:, -3]",
+    "zeros": "v = np.zeros_like(u); v[1:-1, 1:] = u[2:, 1:] - u[:-2, :-1]; u = u + 0.1 * v",
+    "a constant pad": "v = np.pad(u, 1, constant_values=2); u = 0.25 * (v[2:, 2:] + v[:-2, :-2]) + 0.5 * u",
+    "a periodic edge": "u = 0.5 * u + 0.25 * (np.roll(u, 1, 0) + np.roll(u, -1, 1))",
+    "a number that changes": "u[1:] -= (u[1:] - u[:-1]) / (2 + t); u[40, 7] += t",
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_passes_wait_in_spite_of(body):
+    run = program(f"def run(u, v):\n    for t in range(30):\n        {body}\n    return u")
+    with tiled() as depths:
+        assert_same(run(bx.asarray(data()), bx.asarray(data(seed=1))), run(data(), data(seed=1)))
+    assert max(depths) > 4
 
 
 def test_the_sweeps_of_a_jitted_function_are_tiled():

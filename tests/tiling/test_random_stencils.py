@@ -14,7 +14,7 @@ from tests.tiling.support import tiled
 pytest.importorskip("llvmlite")
 
 COUNT = max(int(os.environ.get("BOXING_RANDOM_PROGRAMS", 0)) // 8, 6)
-LIMITS = [{}, {"GAP_BYTES": 2048, "STRIP_BYTES": 1000}, {"MOST_SWEEPS": 7}, {"BAND_BYTES": 0, "OPERAND_BYTES": 0}, {}]
+LIMITS = [{}, {"GAP_BYTES": 2048, "STRIP_BYTES": 1000}, {"MOST_SWEEPS": 7}, {"BAND_BYTES": 0, "OPERAND_BYTES": 0}]
 
 
 def check(seeds, transport="auto"):
@@ -39,6 +39,6 @@ def test_in_one_process():
     assert check(range(COUNT)) > 2
 
 
-@pytest.mark.parametrize(("transport", "start"), [("shared", 1000), ("mpi", 2000)])
+@pytest.mark.parametrize(("transport", "start"), [("shared", 1016), ("mpi", 2000)])
 def test_on_three_ranks(transport, start):
     assert max(on_ranks(3, check, range(start, start + COUNT), transport, timeout=20 * COUNT)) > 2

@@ -18,7 +18,7 @@ from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import BYTE
 from boxing.schedule.recipe import LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
 
-_CACHE_LINE = 64
+_SPARSE_BYTES = 256
 
 _Dim = tuple[int, list[int]]
 """A length, and each array's stride along it."""
@@ -51,6 +51,8 @@ def _compiled(
     inner = dict(zip(views, steps_along))
     if len(row) > 1 or not all(_can_store(recipe, number, inner[number], outer, views) for number in recipe.results):
         return None
+    # Short rows that run on from one to the next make one long one.
+    is_long = is_long or (not row and not outer and length >= LONG_ROW)
     outer = [(1, [0] * len(views))] * (max(edge - (not recipe.row_dims), 1) - len(outer)) + outer
     loops = tuple([(count, tuple(strides)) for count, strides in (*outer, (length, steps_along))])
     if (function := _function(recipe, tuple(views), loops, is_long)) is None:
@@ -103,9 +105,9 @@ def copy_call(target: View, source: View) -> KernelCall:
 
 
 def _is_sparse(view: View) -> bool:
-    """Whether it has at most one element in a cache line, so that a call for each costs less than fetching it."""
+    """Whether its elements lie so far apart that a call for each costs less than fetching it."""
     low, high = view.where.extent
-    return (view.where.size - 1) * _CACHE_LINE <= high - low
+    return (view.where.size - 1) * _SPARSE_BYTES <= high - low
 
 
 @cache
