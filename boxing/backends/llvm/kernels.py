@@ -7,7 +7,7 @@ from functools import cache
 
 from boxing.backends.calls import KernelCall, NativeCall, Rows
 from boxing.backends.llvm import jit
-from boxing.backends.llvm.loops import Nest
+from boxing.backends.llvm.loops import Loop, Nest
 from boxing.backends.llvm.scalar import Routine
 from boxing.backends.llvm.select_ops import Delegated, translate
 from boxing.backends.numpy import blocked
@@ -16,7 +16,7 @@ from boxing.ir.caching import weak_cache
 from boxing.layouts import Box, box_shape
 from boxing.ops.reductions.reduce import Reduce
 from boxing.schedule.fused import BYTE
-from boxing.schedule.recipe import LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
+from boxing.schedule.recipe import COLUMN, LONG_ROW, ROW, TOTAL, Recipe, SumOfProducts
 
 _SPARSE_BYTES = 256
 
@@ -74,7 +74,21 @@ def _function(
     nest = Nest(recipe, steps, outer, row, any_length)
     text = nest.text()
     may_raise = any(step.loop.may_raise for step in steps.values() if isinstance(step, Delegated))
-    return NativeCall(jit.address_of(text), nest.extras, may_raise) if jit.can_run(text) else None
+    rows = _rows(recipe, nest, row if any_length else None)
+    return NativeCall(jit.address_of(text), nest.extras, may_raise, rows=rows) if jit.can_run(text) else None
+
+
+def _rows(recipe: Recipe, nest: Nest, row: Loop | None) -> Rows | None:
+    """The turns of the outermost loop that has several. `row` is given if the table has its length."""
+    if any(step.level in (COLUMN, TOTAL) for step in recipe.steps):
+        return None
+    loops = list(zip(nest.length_places[-len(nest.outer) :], nest.outer))
+    if row:
+        loops.append((nest.length_places[0], row))
+    for place, (length, strides) in loops:
+        if length > 1:
+            return Rows(place, strides, recipe.results)
+    return Rows(None, dict.fromkeys(nest.strides, 0), recipe.results)
 
 
 def _can_store(recipe: Recipe, number: int, stride: int, outer: list[_Dim], views: dict[int, View]) -> bool:
