@@ -13,6 +13,7 @@ from boxing.backends.regions import FusedKernels
 from boxing.ir import Op
 from boxing.ops.attention.ops import Attention, AttentionGradient
 from boxing.ops.indexing.gather import Take
+from boxing.ops.indexing.scatter import Update
 from boxing.ops.linalg.contraction import Contract
 from boxing.ops.random.draws import Draw
 from boxing.ops.reductions.counting import Bincount
@@ -33,6 +34,7 @@ LLVM: dict[type[Op], Kernel] = {
     Interleave: interleaving.interleave,
     Draw: random.draw,
     Take: indexing.take,
+    Update: indexing.add_at,
     Bincount: indexing.bincount,
     ArgExtreme: extremes.arg_extreme,
     Attention: attention.attention,

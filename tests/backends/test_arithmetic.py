@@ -67,6 +67,24 @@ def test_other_functions_are_numpys_own_loops(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_formulas_of_a_few_instructions_are_numpys(dtype):
+    functions = [np.floor_divide, lambda x, y: np.copysign(x, np.nan_to_num(y, nan=2.0, neginf=-3))]
+    functions += [lambda x, y, decimals=decimals: np.round(x * 300, decimals) for decimals in (0, 2, -1, 9)]
+    functions += unary(np.sign, np.isfinite, np.nan_to_num)
+    check_in_one_kernel(functions, pairs(dtype))
+    check_in_one_kernel(functions, [noise(301, dtype=dtype, seed=seed) for seed in (1, 2)])
+
+
+def test_operands_are_converted_for_numpys_loops():
+    def function(i, x, z):
+        rows = np.exp(i.sum(1)) + 1
+        return [np.exp(i + 1) * x**i, (x + 1) ** i[:, :1], np.hypot(i[:, ::-1], x) + 1, z * (x + 1) * 1j, rows]
+
+    i, z = np.random.default_rng(0).integers(-3, 4, (70, 45), "int32"), noise(70, 90, dtype=float).view(complex)
+    assert kernels_of(checked(function, [i, noise(70, 45), z]))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
 def test_remainders_are_exact_at_and_beside_every_multiple(dtype):
     rng = np.random.default_rng(0)
     y = np.ldexp(rng.normal(size=4001), rng.integers(-30, 30, 4001)).astype(dtype)
@@ -74,7 +92,7 @@ def test_remainders_are_exact_at_and_beside_every_multiple(dtype):
     times = np.round(np.ldexp(rng.normal(size=4001), np.sort(rng.integers(0, 60, 4001))))
     at = (y * times).astype(dtype)
     for x in at, np.nextafter(at, 0), np.nextafter(at, np.inf), (at * rng.normal(size=4001)).astype(dtype):
-        check_in_one_kernel([np.remainder, lambda x, y: x % 0.3, lambda x, y: x % -2], [x, y])
+        check_in_one_kernel([np.remainder, np.floor_divide, lambda x, y: x % 0.3, lambda x, y: x % -2], [x, y])
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:3])
@@ -96,7 +114,7 @@ def test_integers_wrap_and_divide_as_numpys_do(dtype):
         lambda x, y: x % 1,
         lambda x, y: x % 6,
     ]
-    check_in_one_kernel(functions + unary(np.square, np.negative, np.invert, np.absolute), pairs(dtype))
+    check_in_one_kernel(functions + unary(np.square, np.negative, np.invert, np.absolute, np.sign), pairs(dtype))
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2])

@@ -5,6 +5,7 @@ import pytest
 
 import boxing as bx
 from boxing.ops.indexing.gather import Take
+from boxing.ops.indexing.scatter import Update
 from boxing.ops.reductions.counting import Bincount
 from boxing.ops.reductions.extremes import ArgExtreme
 from tests.backends.support import checked, noise, planned, results_of, whole_numbers
@@ -42,10 +43,27 @@ def test_bincount(kind):
     )
 
 
-@pytest.mark.parametrize("function", [lambda a, i: [a[i]], lambda a, i: [np.bincount(i, minlength=9)]])
+def added_at(table, index, values=1):
+    table = table * 2
+    np.add.at(table, index, values)
+    return table
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+@pytest.mark.parametrize("layout", [WHOLE, ROWS.mesh.layout(bx.S(0))])
+def test_add_at(monkeypatch, layout, dtype):
+    if layout == WHOLE:
+        monkeypatch.setattr(Update, "kernel", lambda *_, **__: pytest.fail("it was left to NumPy"))
+    arrays = [whole_numbers(9, dtype=dtype), indices(-9, 9, "i2"), whole_numbers(71, dtype=dtype)]
+    checked(lambda a, i, x: [added_at(a, i, x), added_at(a, i), a + 1], arrays, [WHOLE, layout, layout], 1e-30)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a, i: [a[i]], lambda a, i: [np.bincount(i, minlength=9)], lambda a, i: [added_at(a, i)]]
+)
 @pytest.mark.parametrize("bad", [9, -10, 2**62, -(2**63)])
 def test_a_bad_index_raises_as_it_does_in_numpy(function, bad):
-    arrays = [noise(9), indices(0, 9, "i8")]
+    arrays = [whole_numbers(9), indices(0, 9, "i8")]
     plan = planned(function, arrays, [WHOLE, ROWS])
     wrong = arrays[1].copy()
     wrong[60] = bad

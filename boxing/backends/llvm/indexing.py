@@ -1,4 +1,4 @@
-"""Look-ups and counts as one loop that checks each index as it goes. NumPy makes passes of its own for that."""
+"""Look-ups, counts and sums by index, as loops that check the indices themselves."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ import numpy as np
 from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
 from boxing.backends.errstate import RedoInNumPy
 from boxing.backends.llvm import jit
-from boxing.backends.llvm.kernels import dims_of, merged_dims
+from boxing.backends.llvm.kernels import copy_call, dims_of, merged_dims
 from boxing.backends.llvm.scalar import Routine, Word
-from boxing.backends.llvm.vector_ops import FLOAT64
+from boxing.backends.llvm.vector_ops import FLOAT64, element_type
 from boxing.backends.views import View
 from boxing.ir import Array, DType, Shard
 from boxing.ops.indexing.gather import Take
+from boxing.ops.indexing.scatter import Update
 from boxing.ops.reductions.counting import Bincount
+from boxing.ops.shape.slicing import whole_runs
 
 FEWEST_ELEMENTS = 1 << 15
 """With fewer, compiling does not pay."""
@@ -49,6 +51,23 @@ def bincount(op: Bincount, shard: Shard, args: Sequence[View], outs: Sequence[Vi
     return _checked(_bincount(x.dtype, bool(weights)), [x, args[-1], out, op.length, x.where.size])
 
 
+def add_at(op: Update, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
+    """`np.add.at` on a vector that this rank has whole."""
+    if not op.adds or op.at.follows != (None,) or args[1].where.size < FEWEST_ELEMENTS:
+        return None
+    (target, values, index), (out,), (length,) = args, outs, op.at.lengths
+    dims = merged_dims(dims_of(values.where.shape, [values, index]))
+    if out.where.shape != (length,) or op.runs != whole_runs((length,)) or len(dims) != 1:
+        return None
+    if out.dtype.char not in "fdil" or index.dtype.kind not in "iu" or not _is_contiguous(out):
+        return None
+    ((count, (step, index_step)),) = dims
+    if index_step != index.dtype.itemsize or values.dtype != out.dtype:
+        return None
+    calls = _checked(_add_at(index.dtype, out.dtype), [index, values, step, out, length, count])
+    return calls if out.slot == target.slot else [copy_call(out, target), *calls]
+
+
 def _is_contiguous(view: View) -> bool:
     return all(strides == [view.dtype.itemsize] for _, strides in merged_dims(dims_of(view.where.shape, [view])))
 
@@ -75,6 +94,17 @@ def _index(code: Routine, array: Word, at: Word, dtype: DType) -> Word:
     return Word(code, f"{how} {kind} {loaded} to i64")
 
 
+def _wrapped(code: Routine, index: Word, length: Word, dtype: DType) -> Word:
+    return index + (Word(code, f"ashr i64 {index}, 63") & length) if dtype.kind == "i" else index
+
+
+def _add(code: Routine, total: Word, addend: Word) -> None:
+    """Both are addresses."""
+    kind, how = element_type(code.dtype), "fadd" if code.dtype.kind == "f" else "add"
+    old, new = (code.value(f"load {kind}, ptr {each.pointer()}, align 1") for each in (total, addend))
+    code.set(total.pointer(), f"{kind} {code.value(f'{how} {kind} {old}, {new}')}")
+
+
 def _require_below(code: Routine, index: Word, length: Word, flag: Word) -> None:
     with code.when(code.value(f"icmp uge i64 {index}, {length}")):
         flag.write(1)
@@ -88,9 +118,7 @@ def _take(dtype: DType, width: int) -> int:
     with code.pieces(tables) as (turn, _):
         source, target = table + turn * length * width, out + turn * count * width
         with code.pieces(count) as (at, _):
-            index = _index(code, indices, at, dtype)
-            if dtype.kind == "i":
-                index += Word(code, f"ashr i64 {index}, 63") & length
+            index = _wrapped(code, _index(code, indices, at, dtype), length, dtype)
             _require_below(code, index, length, flag)
             ends = [f"ptr {end.pointer()}" for end in (target + at * width, source + index * width)]
             code.intrinsic("void", "memcpy.p0.p0.i64", *ends, f"i64 {width}", "i1 0")
@@ -107,8 +135,22 @@ def _bincount(dtype: DType, is_weighted: bool) -> int:
         _require_below(code, index, length, flag)
         total = out + index * 8
         if is_weighted:
-            old, weight = (code.value(f"load double, ptr {each.pointer()}") for each in (total, weights + at * 8))
-            code.set(total.pointer(), f"double {code.value(f'fadd double {old}, {weight}')}")
+            _add(code, total, weights + at * 8)
         else:
             total.write(total.read() + 1)
+    return jit.address_of(code.text())
+
+
+@cache
+def _add_at(index_dtype: DType, dtype: DType) -> int:
+    code = Routine(1, dtype)
+    flag, indices, values, step, out, length, count = code.table(7)
+    # The target may be a variable, which a refused run must leave as it was.
+    for adds in False, True:
+        with code.pieces(count) as (at, _):
+            index = _wrapped(code, _index(code, indices, at, index_dtype), length, index_dtype)
+            if adds:
+                _add(code, out + index * dtype.itemsize, values + at * step)
+            else:
+                _require_below(code, index, length, flag)
     return jit.address_of(code.text())

@@ -199,6 +199,7 @@ class Nest:
             runs[each] if isinstance(each, int) else Run(self._extra(View.of(each)), 0, each.dtype)
             for each in [*step.operands, number]
         ]
+        operands[:-1] = [self._as(dtype, run, count) for dtype, run in zip(step.dtypes, operands)]
         function, context, data = map(self._extra, step.loop.addresses)
         if faster := self._enclosed(number, step, operands, count):
             arrays = ", ".join(f"ptr {run.pointer}" for run in operands)
@@ -208,6 +209,33 @@ class Nest:
         strides = code.array("i64", [str(run.dtype.itemsize if count == 1 else run.stride) for run in operands])
         arguments = context, pointers, code.array("i64", [str(count)]), strides, data
         code.value(f"call i32 {function}({', '.join(f'ptr {each}' for each in arguments)})")
+
+    def _as(self, dtype: DType, run: Run, count: Count) -> Run:
+        """The elements in this dtype, on the stack if they have another."""
+        if run.dtype == dtype:
+            return run
+        code, count = self.code, count if run.stride else 1
+        room = max(TILE, self.together) + LANES
+        copy = Run(code.variable(f"[{room * dtype.itemsize} x i8], align 64"), dtype.itemsize, dtype)
+        for at, lanes in self._vectors(count):
+            code.store(code.skipping(copy, at), code.convert(code.load(code.skipping(run, at), lanes), dtype), LANES)
+        return copy if run.stride else copy._replace(stride=0)
+
+    def _vectors(self, count: Count) -> Iterator[tuple[Count, Lanes]]:
+        """A loop over the whole vectors, and then the rest. It gives where each starts, and its lanes."""
+        code = self.code
+        whole: Count
+        rest: Count
+        if isinstance(count, int):
+            whole, rest = count - count % LANES, count % LANES
+        else:
+            whole, rest = code.value(f"and i64 {count}, {-LANES}"), code.value(f"and i64 {count}, {LANES - 1}")
+        if whole:
+            with code.unless_zero(whole), code.loop(whole, LANES) as at:
+                yield at, LANES
+        if rest:
+            with code.unless_zero(rest):
+                yield whole, rest if isinstance(rest, int) else code.below(rest)
 
     def _enclosed(self, number: int, step: Delegated, runs: list[Run], count: Count) -> str | None:
         """Our own loop for the step, if there is one and it repays compiling."""
@@ -236,22 +264,12 @@ class Nest:
         partials = {n: code.variable(vector_type(runs[n].dtype)) for n in numbers if n in self.sums}
         for number, variable in partials.items():
             self._reset(variable, number, runs[number].dtype)
-        whole: Count
-        rest: Count
-        if isinstance(count, int):
-            whole, rest = count - count % LANES, count % LANES
-        else:
-            whole, rest = code.value(f"and i64 {count}, {-LANES}"), code.value(f"and i64 {count}, {LANES - 1}")
-        if whole:
-            with code.unless_zero(whole), code.loop(whole, LANES) as at:
-                for run in ahead:
-                    pointer = code.skipping(run, at).pointer
-                    for offset in range(0, LANES * run.stride, _CACHE_LINE):
-                        code.prefetch(code.advanced(pointer, 1, offset))
-                self._lanes(numbers, runs, partials, at, LANES)
-        if rest:
-            with code.unless_zero(rest):
-                self._lanes(numbers, runs, partials, whole, rest if isinstance(rest, int) else code.below(rest))
+        for at, lanes in self._vectors(count):
+            for run in ahead if lanes == LANES else ():
+                pointer = code.skipping(run, at).pointer
+                for offset in range(0, LANES * run.stride, _CACHE_LINE):
+                    code.prefetch(code.advanced(pointer, 1, offset))
+            self._lanes(numbers, runs, partials, at, lanes)
         for number, variable in partials.items():
             part = code.convert(code.get(variable, runs[number].dtype), self._sum_dtype(number))
             self._accumulate(self.sums[number], number, part)

@@ -12,6 +12,7 @@ import numpy as np
 from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
 from boxing.backends.llvm import jit
 from boxing.backends.llvm.kernels import merged_dims
+from boxing.backends.llvm.remainders import copysign
 from boxing.backends.llvm.scalar import Routine, Word
 from boxing.backends.llvm.vector_ops import FLOAT64, LANES, Vector, vector_type
 from boxing.backends.views import View
@@ -132,7 +133,7 @@ def _normal(code: Routine, bits: _Words, table: Word) -> Vector:
     value, *rest = _columns(code, table, rows.vector)
     for coefficient in rest:
         value = code.apply(np.add, code.apply(np.multiply, value, offset), coefficient)
-    return Vector(code.intrinsic(vector_type(FLOAT64), f"copysign.v{LANES}f64", str(value), str(signed)), FLOAT64)
+    return copysign(code, value, signed)
 
 
 def _columns(code: Routine, table: Word, offsets: Vector) -> list[Vector]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxing.backends.llvm.remainders import remainder
+from boxing.backends.llvm import formulas
 from boxing.backends.llvm.vector_ops import Code, Vector, converts, fits_a_lane, has_instructions
 from boxing.ir import Array, DType
 from boxing.ir.caching import weak_cache
@@ -54,6 +54,7 @@ class InnerLoop(NamedTuple):
 
 class Delegated(NamedTuple):
     operands: list[Operand]
+    dtypes: tuple[DType, ...]
     loop: InnerLoop
     ufunc: np.ufunc
 
@@ -113,30 +114,44 @@ def _translate(step: Instruction, recipe: Recipe) -> Translation | None:
         return Inline(operands, (first, result, result), Code.select) if fits_a_lane(result) else None
     if isinstance(op, Pointwise) and op.function in (np.real, np.imag) and first.char in "FD":
         return Inline(operands, (first,), partial(Code.part, imaginary=op.function is np.imag))
+    if isinstance(op, Pointwise) and first == result and first.char in "fd":
+        return _pointwise(op, operands)
     if isinstance(op, Rescale) and result.kind == "f":
         return _ufunc(np.multiply, [*operands, np.array(op.times / op.over, result)], recipe)
     return _ufunc(op.ufunc, merged(op.scalars, step.args), recipe) if isinstance(op, Ufunc) else None
+
+
+def _pointwise(op: Pointwise, operands: list[Operand]) -> Inline | None:
+    options = dict(op.options)
+    # Larger powers of ten are rounded, in ways that may differ.
+    if op.function is np.round and abs(options["decimals"]) <= 9:
+        return Inline(operands, (op.dtype,), partial(formulas.rounded, **options))
+    if op.function is np.nan_to_num:
+        replacements = np.nan_to_num(np.array([np.nan, np.inf, -np.inf], op.dtype), **options)
+        return Inline(operands, (op.dtype,), partial(formulas.without_nans, replacements=replacements))
+    return None
 
 
 def _ufunc(ufunc: Any, operands: list[Operand], recipe: Recipe) -> Translation | None:
     given = tuple(recipe.specs[each].dtype if isinstance(each, int) else each.dtype for each in operands)
     dtypes = ufunc.resolve_dtypes((*given, None))
     taken = dtypes[:-1]
-    if len(set(taken)) == 1 and has_instructions(ufunc, taken[0]) and all(map(converts, given, taken)):
+    if given != taken and not all(map(converts, given, taken)):
+        return None
+    if len(set(taken)) == 1 and has_instructions(ufunc, taken[0]):
         return Inline(operands, taken, partial(_apply, ufunc))
-    if ufunc is np.remainder and taken[0].char in "fd" and all(map(converts, given, taken)):
-        return Inline(operands, taken, remainder)
-    if ufunc is np.remainder and taken[0].kind in "iu" and _is_power_of_two(operands[1]):
-        return _ufunc(np.bitwise_and, [operands[0], np.array(operands[1] - 1)], recipe)
+    known = formulas.OF_FLOATS if taken[0].char in "fd" else formulas.OF_SIGNED_INTEGERS if taken[0].kind == "i" else {}
+    if ufunc in known:
+        return Inline(operands, taken, known[ufunc])
+    if ufunc is np.remainder and taken[0].kind in "iu" and not isinstance(operands[1], int) and operands[1] > 0:
+        if int(operands[1]).bit_count() == 1:
+            return _ufunc(np.bitwise_and, [operands[0], np.array(operands[1] - 1)], recipe)
+        return Inline([operands[0], operands[1].astype(taken[1])], taken, formulas.remainder_by)
     # An integer power is the one loop that raises, and another library's loops may need Python.
-    if given != taken or (ufunc is np.power and taken[0].kind == "i") or BFLOAT16 in dtypes:
+    if (ufunc is np.power and taken[0].kind == "i") or BFLOAT16 in dtypes:
         return None
     loop = inner_loop(ufunc, dtypes)
-    return loop and Delegated(operands, loop, ufunc)
-
-
-def _is_power_of_two(operand: Operand) -> bool:
-    return not isinstance(operand, int) and int(operand) > 0 and int(operand).bit_count() == 1
+    return loop and Delegated(operands, taken, loop, ufunc)
 
 
 def _apply(ufunc: np.ufunc, code: Code, *vectors: Vector) -> Vector:
