@@ -15,7 +15,7 @@ from boxing.ops.attention.ops import Attention, AttentionGradient
 from boxing.ops.indexing.gather import Take
 from boxing.ops.indexing.scatter import Update
 from boxing.ops.linalg.contraction import Contract
-from boxing.ops.random.draws import Draw
+from boxing.ops.random.draws import Draw, Sample
 from boxing.ops.reductions.counting import Bincount
 from boxing.ops.reductions.extremes import ArgExtreme
 from boxing.schedule.compiled import Compiled
@@ -33,6 +33,7 @@ LLVM: dict[type[Op], Kernel] = {
     FusedUpdate: _compiled.update,
     Interleave: interleaving.interleave,
     Draw: random.draw,
+    Sample: random.sample,
     Take: indexing.take,
     Update: indexing.add_at,
     Bincount: indexing.bincount,

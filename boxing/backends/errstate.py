@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from boxing.backends.calls import Thunk
+from boxing.backends.calls import PythonCall, Thunk
+from boxing.backends.views import View
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -16,8 +17,20 @@ T = TypeVar("T")
 _PASSIVE = frozenset(("ignore", "warn"))
 
 
-class RedoInNumPy(Exception):
-    """Raised by a kernel that has met bad data and overwritten no argument. The op's own kernel says what is wrong."""
+class _RedoInNumPy(Exception):
+    pass
+
+
+def failure_flag() -> tuple[View, PythonCall]:
+    """A word that native code may set while its arguments are intact, and the call that then has NumPy do the step."""
+    flag = np.zeros(1, np.int64)
+
+    def check() -> None:
+        if flag[0]:
+            flag[0] = 0
+            raise _RedoInNumPy
+
+    return View.of(flag), PythonCall(lambda: check, [])
 
 
 def _settings_variable() -> ContextVar[object] | None:
@@ -75,7 +88,7 @@ def honouring_errstate(fast: Thunk, bind_checked: Callable[[], Thunk]) -> Thunk:
             passive = _settings(None)
         try:
             return fast()
-        except RedoInNumPy:
+        except _RedoInNumPy:
             pass
         return bind_checked()()
 

@@ -6,16 +6,14 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
-from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
-from boxing.backends.errstate import RedoInNumPy
+from boxing.backends.calls import KernelCall, NativeCall
+from boxing.backends.errstate import failure_flag
 from boxing.backends.llvm import jit
 from boxing.backends.llvm.kernels import copy_call, dims_of, merged_dims
 from boxing.backends.llvm.scalar import Routine, Word
 from boxing.backends.llvm.vector_ops import FLOAT64, element_type
 from boxing.backends.views import View
-from boxing.ir import Array, DType, Shard
+from boxing.ir import DType, Shard
 from boxing.ops.indexing.gather import Take
 from boxing.ops.indexing.scatter import Update
 from boxing.ops.reductions.counting import Bincount
@@ -74,17 +72,8 @@ def _is_contiguous(view: View) -> bool:
 
 def _checked(function: int, words: Sequence[View | int]) -> list[KernelCall]:
     """The function's first word is the address of a flag, which it sets at a bad index."""
-    flag = View.of(np.zeros(1, np.int64))
-    return [NativeCall(function, [flag, *words]), PythonCall(_bind_check, [flag])]
-
-
-def _bind_check(flag: Array) -> Thunk:
-    def check() -> None:
-        if flag[0]:
-            flag[0] = 0
-            raise RedoInNumPy
-
-    return check
+    flag, check = failure_flag()
+    return [NativeCall(function, [flag, *words]), check]
 
 
 def _index(code: Routine, array: Word, at: Word, dtype: DType) -> Word:

@@ -1,8 +1,8 @@
-"""Uniform and normal draws as vector code, with the bits of `boxing.ops.random.counters`."""
+"""Uniform, normal and integer draws as vector code, with the bits of `boxing.ops.random.counters`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxing.backends.calls import KernelCall, NativeCall, PythonCall, Thunk
-from boxing.backends.llvm import jit
+from boxing.backends.errstate import failure_flag
+from boxing.backends.llvm import indexing, jit
+from boxing.backends.llvm.formulas import remainder_by
 from boxing.backends.llvm.kernels import merged_dims
 from boxing.backends.llvm.remainders import copysign
 from boxing.backends.llvm.scalar import Routine, Word
@@ -19,9 +21,11 @@ from boxing.backends.views import View
 from boxing.ir import Array, DType, Shard
 from boxing.ir.spec import FLOAT32
 from boxing.layouts.strided import Strided
-from boxing.ops.random.counters import SEGMENT_SHIFT, SEGMENTS, SIGNIFICANT_BITS, hashed, quantile_table
-from boxing.ops.random.draws import Draw
+from boxing.ops.random import samplers
+from boxing.ops.random.counters import SEGMENT_SHIFT, SEGMENTS, SIGNIFICANT_BITS, Stream, hashed, quantile_table
+from boxing.ops.random.draws import Draw, Sample
 
+WIDEST_SPAN = 1 << 32
 _WORD: DType = np.dtype(np.uint64)
 _OUTER_DIMS = 3
 
@@ -29,7 +33,34 @@ _OUTER_DIMS = 3
 def draw(op: Draw, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
     if op.distribution not in ("uniform", "standard_normal") or op.dtype not in (FLOAT32, FLOAT64):
         return None
-    (out,), steps = outs, Strided.dense(op.shape).strides
+    keys, is_normal = View.of(np.empty(4, _WORD)), op.distribution != "uniform"
+    if (loops := _loops(op, shard, outs[0])) is None:
+        return None
+    table = [outs[0], keys, View.of(quantile_table()) if is_normal else 0, *loops]
+    routine = _routine(_normal if is_normal else _uniform, op.dtype)
+    return [PythonCall(partial(_bind_keys, op.keys), [keys, *args]), NativeCall(routine, table)]
+
+
+def sample(op: Sample, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> list[KernelCall] | None:
+    """Integers from a range so short that the first attempt almost never fails. If it does, NumPy draws them all."""
+    if op.sampler is not samplers.integers or len(args) > 1 or outs[0].where.size < indexing.FEWEST_ELEMENTS:
+        return None
+    low, top = (int(each.array) for each in op.scalars if each)
+    span, keys = (top - low) % 2**64 + 1, View.of(np.empty(4, _WORD))
+    if span > WIDEST_SPAN or (loops := _loops(op, shard, outs[0])) is None:
+        return None
+
+    def first_keys(key: Sequence[Array]) -> Array:
+        return Stream(op.seed(key[0]), np.empty(0)).child(0).keys()
+
+    flag, check = failure_flag()
+    call = NativeCall(_routine(_Integers(low, span), op.dtype), [outs[0], keys, flag, *loops])
+    return [PythonCall(partial(_bind_keys, first_keys), [keys, *args]), call, check]
+
+
+def _loops(op: Draw | Sample, shard: Shard, out: View) -> list[int] | None:
+    """The first element's index, the length of a row, and each outer loop's length and steps."""
+    steps = Strided.dense(op.shape).strides
     dims = merged_dims([(length, [*pair]) for length, *pair in zip(shard.shape, steps, out.where.strides)])
     width = dims.pop()[0] if dims and dims[-1][1] == [1, op.dtype.itemsize] else 1
     if len(dims) > _OUTER_DIMS:
@@ -38,13 +69,11 @@ def draw(op: Draw, shard: Shard, args: Sequence[View], outs: Sequence[View]) -> 
         word for length, strides in [(1, [0, 0])] * (_OUTER_DIMS - len(dims)) + dims for word in (length, *strides)
     ]
     first = sum(start * step for (start, _), step in zip(shard.results[0], steps))
-    keys, is_normal = View.of(np.empty(4, _WORD)), op.distribution != "uniform"
-    table = [out, keys, View.of(quantile_table()) if is_normal else 0, first, width, *loops]
-    return [PythonCall(partial(_bind_keys, op), [keys, *args]), NativeCall(_routine(is_normal, op.dtype), table)]
+    return [first, width, *loops]
 
 
-def _bind_keys(op: Draw, keys: Array, *steps: Array) -> Thunk:
-    return lambda: np.copyto(keys, op.keys(steps))
+def _bind_keys(keys_of: Callable[[Sequence[Array]], Array], keys: Array, *args: Array) -> Thunk:
+    return lambda: np.copyto(keys, keys_of(args))
 
 
 class _Words:
@@ -93,7 +122,8 @@ class _Consecutive(NamedTuple):
 
 
 @cache
-def _routine(is_normal: bool, dtype: DType) -> int:
+def _routine(make: Callable[[Routine, _Words, Word], Vector], dtype: DType) -> int:
+    """`make` gets the random bits, and the address of memory that it may use."""
     code = Routine(1, dtype)
 
     def splat(word: Word) -> _Words:
@@ -107,7 +137,7 @@ def _routine(is_normal: bool, dtype: DType) -> int:
             index, out = index + turn * step, out + turn * stride
         with code.pieces(width, LANES) as (start, count):
             bits = hashed(_Consecutive(code, index + start), key_words)
-            value = _normal(code, bits, table) if is_normal else _uniform(code, bits)
+            value = make(code, bits, table)
             value, address, is_last = code.convert(value, dtype), out + start * dtype.itemsize, count < LANES
             # Masked stores are slow on some processors.
             with code.when(is_last):
@@ -117,7 +147,20 @@ def _routine(is_normal: bool, dtype: DType) -> int:
     return jit.address_of(code.text())
 
 
-def _uniform(code: Routine, bits: _Words) -> Vector:
+class _Integers(NamedTuple):
+    low: int
+    span: int
+
+    def __call__(self, code: Routine, bits: _Words, flag: Word) -> Vector:
+        offset = remainder_by(code, bits.vector, code.number(self.span, _WORD))
+        start = code.apply(np.subtract, bits.vector, offset)
+        refused = code.apply(np.greater, start, code.number(2**64 - self.span, _WORD))
+        with code.unless_zero(code.value(f"zext i{LANES} {code.value(f'bitcast {refused} to i{LANES}')} to i64")):
+            flag.write(1)
+        return code.apply(np.add, offset, code.number(self.low, _WORD))
+
+
+def _uniform(code: Routine, bits: _Words, _: Word) -> Vector:
     count = SIGNIFICANT_BITS[code.dtype.name]
     whole = code.convert((bits >> (64 - count)).signed, FLOAT64)
     return code.apply(np.multiply, whole, code.number(2.0**-count, FLOAT64))

@@ -147,8 +147,11 @@ class Stream:
         """An independent stream for some of the elements."""
         return Stream(f"{self.seed}/{name}", self.indices[which])
 
+    def keys(self, name: object = "") -> Array:
+        return keys_of(f"{self.seed}.{name}")
+
     def bits(self, name: object = "") -> Array:
-        bits: Array = hashed(self.indices, keys_of(f"{self.seed}.{name}"))
+        bits: Array = hashed(self.indices, self.keys(name))
         return bits
 
     def uniform(self, name: object = "") -> Array:
@@ -156,4 +159,4 @@ class Stream:
         return _fraction(self.bits(name) | (1 << 11), 53, np.dtype(np.float64))
 
     def normal(self, name: object = "") -> Array:
-        return normal(self.indices, keys_of(f"{self.seed}.{name}"), np.dtype(np.float64))
+        return normal(self.indices, self.keys(name), np.dtype(np.float64))

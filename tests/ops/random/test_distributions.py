@@ -9,7 +9,7 @@ import boxing as bx
 from boxing import S
 from boxing.backends import LLVM
 from boxing.ops.random import continuous, counters, discrete
-from boxing.ops.random.draws import Draw
+from boxing.ops.random.draws import Draw, Sample
 from tests.shared_job import on_ranks
 
 ONE, COUNT = bx.Mesh(x=1).layout(), 40_000
@@ -97,6 +97,18 @@ def test_compiled_draws_have_the_bits_of_the_numpy_kernel(name, dtype, monkeypat
     compiled = [draw(name, size, dtype, layout=layout).tobytes() for size, layout in cases]
     monkeypatch.delitem(LLVM, Draw)
     assert compiled == [draw(name, size, dtype).tobytes() for size, _ in cases]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"), [(0, 2, "?"), (-5, 6, "i1"), (7, 2**32, "u4"), (-3, 2**31, "i8"), (0, 2**63 + 1, "u8")]
+)
+def test_compiled_integers_have_the_bits_of_the_numpy_kernel(low, high, dtype, monkeypatch):
+    # Half of the attempts at the widest range fail.
+    monkeypatch.setattr("boxing.backends.llvm.random.WIDEST_SPAN", 2**64 - 1)
+    monkeypatch.setattr("boxing.backends.llvm.indexing.FEWEST_ELEMENTS", 1)
+    compiled = draw("integers", low, high, (7, 61), dtype, layout=bx.Mesh(x=2, y=3).layout(S(0), S(1)))
+    monkeypatch.delitem(LLVM, Sample)
+    assert compiled.tobytes() == draw("integers", low, high, (7, 61), dtype).tobytes()
 
 
 def test_the_normal_quantile_is_accurate_far_into_the_tails(monkeypatch):
