@@ -79,23 +79,24 @@ class Backlog:
 
     def make_way(self, accesses: Iterable[Access]) -> None:
         """Do the rows that must come before one row with these accesses."""
-        touched: defaultdict[int, list[Span]] = defaultdict(list)
-        written: defaultdict[int, list[Span]] = defaultdict(list)
+        touched: dict[int, list[Span]] = {}
+        written: dict[int, list[Span]] = {}
 
         def note(access: Access, rows: Iterable[Span]) -> None:
             spans, space = [access.span(*each) for each in rows], access.space
-            touched[space] = merged([*touched[space], *spans])
-            if access.writes:
-                written[space] = merged([*written[space], *spans])
+            for known in (touched, written) if access.writes else (touched,):
+                known[space] = merged(known[space] + spans) if space in known else spans
 
         for access in accesses:
             note(access, [(0, 1)])
         due, left = [], []
         for sweep in reversed(self.waiting):
+            first, stop = sweep.rows[0][0], sweep.rows[-1][1]
             hits = [
-                access.rows_in(low, high, sweep.length)
+                hit
                 for access in sweep.accesses
                 for low, high in (touched if access.writes else written).get(access.space, ())
+                if (hit := access.rows_in(low, high, sweep.length))[0] < stop and first < hit[1]
             ]
             now, later = _divided(sweep, hits) if hits else ((), sweep.rows)
             if now:

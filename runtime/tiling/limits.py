@@ -1,6 +1,6 @@
 """The sizes that decide when sweeps are tiled, and how."""
 
-LEAST_BYTES = 8 * 2**20
+LEAST_BYTES = 10 * 2**20
 """A run that touches less than this finds it in the cache anyway."""
 STEP_BYTES = 16 * 2**20
 """Working out the order costs about as much, for each step, as sweeping this much memory."""

@@ -146,29 +146,32 @@ class Tiler:
         np.add(addresses[tasks.slots], tasks.offsets, self._records[run])
 
     def _after(self, state: _State, blocks: tuple[int, ...], due: Due) -> _State | None:
-        """Work out one more run. Memory has the same number in all the runs that wait."""
+        """Work out one more run. Memory has the same number in all the runs that wait.
+
+        Rows that touch watched memory never wait past a step, which may be a signal or a wait.
+        """
         self._orders += 1
         work, tasks, backlog = self._work, self._tasks, Backlog(state.waiting)
         count, first = len(tasks.numbers), state.runs * len(tasks.slots)
         numbers = [*[count + block for block in blocks], *range(len(blocks), count - 1), -1 - state.runs]
         watched = [each._replace(space=numbers[each.space]) for each in tasks.accesses_of(work.watched())]
-        sweeps = []
-        for task in tasks.tasks:
-            accesses = [each._replace(space=numbers[each.space]) for each in task.accesses]
-            if task.may_wait:
-                sweeps.append(Sweep(first + task.record, task.rows, accesses, [(0, task.rows)]))
-                backlog.put_off(sweeps[-1])
-                if any(each.space == other.space for each in accesses for other in watched):
-                    backlog.make_way(watched)
-            else:
-                backlog.make_way(Access(each.space, *each.span(0, task.rows), 0, each.writes) for each in accesses)
-                backlog.order.append(_whole(task, first))
+        sweeps: list[Sweep] = []
+        for may_wait, group in groupby(tasks.tasks, lambda task: task.may_wait):
+            some = [(task, [each._replace(space=numbers[each.space]) for each in task.accesses]) for task in group]
+            if may_wait:
+                for task, accesses in some:
+                    sweeps.append(Sweep(first + task.record, task.rows, accesses, [(0, task.rows)]))
+                    backlog.put_off(sweeps[-1])
+                continue
+            needs = [Access(each.space, *each.span(0, task.rows), 0, each.writes) for task, own in some for each in own]
+            backlog.make_way([*needs, *watched])
+            backlog.order += [_whole(task, first) for task, _ in some]
         if state.runs and all(sweep.record >= first for sweep in backlog.waiting):
             # Each run needs all of the one before.
             self._most_runs, due = 1, None
         if due is not None and backlog.has_room(sweeps):
             spaces = *due, *[tasks.numbers[space] for space in work.ports]
-            backlog.make_way(Access(numbers[space], 0, _ALL, 0, True) for space in spaces)
+            backlog.make_way([*watched, *[Access(numbers[space], 0, _ALL, 0, True) for space in spaces]])
         else:
             backlog.finish()
         if not state.runs and not backlog.waiting and backlog.saved < limits.LEAST_BYTES // 2:
