@@ -81,6 +81,7 @@ class Plan:
             peak_bytes=self.peak_bytes,
             whole_job=whole_job,
             topology=options.topology,
+            is_tight=options.memory_limit is not None,
             input_names=[node.op.key for node in recorded if type(node.op) is Input],
             output_names=[node.op.key for node in recorded if type(node.op) is Output],
         )

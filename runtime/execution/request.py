@@ -28,6 +28,8 @@ class LoadRequest:
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     """Both in the order of their recording."""
+    is_tight: bool = False
+    """It was compiled under a memory limit, and so may take nothing beyond `peak_bytes`."""
 
     @property
     def nodes(self) -> Program:

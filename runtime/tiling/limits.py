@@ -2,6 +2,8 @@
 
 LEAST_BYTES = 10 * 2**20
 """A run that touches less than this finds it in the cache anyway."""
+MOST_STEPS = 1024
+"""A longer plan is a model rather than a time step, and would take long to study."""
 STEP_BYTES = 16 * 2**20
 """Working out the order costs about as much, for each step, as sweeping this much memory."""
 SWEEP_BYTES = 256 * 2**10

@@ -56,28 +56,32 @@ class _State:
 
 
 def tiler_for(work: Work, backend: Backend) -> Tiler | None:
-    """None unless the plan is mostly sweeps, over more memory than the cache is likely to keep."""
-    if backend.kernels is NUMPY:
+    """None unless the plan has a fair share of sweeps, over more memory than the cache is likely to keep."""
+    if backend.kernels is NUMPY or len(work.steps) > limits.MOST_STEPS:
         return None
-    sizes = [
-        {(ref.space, ref.base): ref.view.size * ref.dtype.itemsize for ref in refs_of(step) if ref.view.size}
-        for step in work.steps
-    ]
-    if sum({place: size for each in sizes for place, size in each.items()}.values()) < limits.LEAST_BYTES:
-        return None
-    is_sweep = [isinstance(step, Compute) and isinstance(step.op, Fused | FusedUpdate) for step in work.steps]
-    swept = sum(sum(each.values()) for each, counts in zip(sizes, is_sweep) if counts)
-    return Tiler(work, len(work.steps) * limits.STEP_BYTES // swept) if swept else None
+    places, swept, other = dict[tuple[Space, int], int](), 0, 0
+    for step in work.steps:
+        sizes = {ref[:2]: ref.view.size * ref.dtype.itemsize for ref in refs_of(step) if ref.view.size}
+        places |= sizes
+        if isinstance(step, Compute) and (step.op.elementwise or isinstance(step.op, Fused | FusedUpdate)):
+            swept += sum(sizes.values())
+        elif isinstance(step, Compute) and not step.op.indexes_first:
+            other += sum(sizes.values())
+    return Tiler(work, swept) if sum(places.values()) >= limits.LEAST_BYTES and 2 * swept > other else None
 
 
 class Tiler:
     """A run may leave rows of its sweeps undone, for the following runs to do together with their own."""
 
-    def __init__(self, work: Work, plain_runs: int) -> None:
-        """The first `plain_runs` aren't tiled, as the plan may not run often enough to repay it."""
-        self._work, self._plain_runs = work, plain_runs
+    def __init__(self, work: Work, swept: int) -> None:
+        """The sweeps of one run touch `swept` bytes."""
+        self._work, self._least_saved = work, swept // 8
+        self._plain_runs = len(work.steps) * limits.STEP_BYTES // swept
+        """The first runs aren't tiled, as the plan may not run often enough to repay it."""
         self._state = self._start = _State()
-        self._most_runs, self._orders = limits.MOST_RUNS, 0
+        # A user's kernel may ask the pool for memory, in the middle of a run.
+        is_foreign = any(isinstance(step, Compute) and step.op.runs_user_code for step in work.steps)
+        self._most_runs, self._orders = 1 if is_foreign else limits.MOST_RUNS, 0
         self._blocks: dict[Block, int] = {}
         """Those of the runs that wait."""
         self._extra: Array | None = None
@@ -174,7 +178,7 @@ class Tiler:
             backlog.make_way([*watched, *[Access(numbers[space], 0, _ALL, 0, True) for space in spaces]])
         else:
             backlog.finish()
-        if not state.runs and not backlog.waiting and backlog.saved < limits.LEAST_BYTES // 2:
+        if not state.runs and not backlog.waiting and backlog.saved <= self._least_saved:
             return None
         return _State(state.runs + 1, backlog.waiting, self._bound(backlog.order))
 

@@ -166,7 +166,7 @@ def prepare_function(
         rebinder = Rebinder(memory, borrowed, mine.steps, binder.bind, partial(joined_when_hot, runs=workspace.counter))
         watched = partial(_touched_by_others, part.lowered, team.rank)
         work = Work(mine.steps, watched, spaces, list(fixed), borrowed, workspace.pool, rebinder.each_on)
-        return _steps_of(rebinder, mine.origins)._replace(tiler=tiler_for(work, backend))
+        return _steps_of(rebinder, mine.origins)._replace(tiler=None if request.is_tight else tiler_for(work, backend))
 
     return Prepared(part.transport, (private, common), bind)
 

@@ -71,6 +71,12 @@ def test_a_small_plan_or_one_that_runs_once_is_left_alone():
         assert not depths
 
 
+def test_a_plan_under_a_memory_limit_takes_no_buffer_for_tiling():
+    with tiled() as depths, bx.use(memory_limit=2**30):
+        assert_same(smoothed(bx.asarray(data()), 12), smoothed(data(), 12))
+    assert not depths
+
+
 def test_errstate_still_raises():
     with tiled(), np.errstate(over="raise"), pytest.raises(FloatingPointError):
         bx.compute(smoothed(bx.asarray(data()), 12, 1e40))
