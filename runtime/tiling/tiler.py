@@ -76,8 +76,8 @@ class Tiler:
     def __init__(self, work: Work, swept: int) -> None:
         """The sweeps of one run touch `swept` bytes."""
         self._work, self._least_saved = work, swept // 8
-        self._plain_runs = len(work.steps) * limits.STEP_BYTES // swept
-        """The first runs aren't tiled, as the plan may not run often enough to repay it."""
+        self._runs, self._plain_runs = 0, len(work.steps) * limits.STEP_BYTES // swept
+        """The plan may not run often enough to repay tiling. So its first runs are plain, and the next go in pairs."""
         self._state = self._start = _State()
         # A user's kernel may ask the pool for memory, in the middle of a run.
         is_foreign = any(isinstance(step, Compute) and step.op.runs_user_code for step in work.steps)
@@ -93,12 +93,13 @@ class Tiler:
 
     def calls_on(self, blocks: Blocks, due: Due) -> list[Thunk] | None:
         """The calls of the next run, or None if it is to run as written, after `rest()`."""
-        if self._plain_runs > 0 or self._orders > limits.MOST_ORDERS or not is_passive():
-            self._plain_runs -= 1
+        self._runs += 1
+        if self._runs <= self._plain_runs or self._orders > limits.MOST_ORDERS or not is_passive():
             return None
+        most_runs = self._most_runs if self._runs > 4 * self._plain_runs else min(self._most_runs, 2)
         state, known = self._state, self._blocks
         numbers = tuple([known.setdefault(block, len(known)) for block in blocks])
-        key = numbers, due if state.runs + 1 < self._most_runs else None
+        key = numbers, due if state.runs + 1 < most_runs else None
         if key not in state.following:
             state.following[key] = self._after(state, *key)
         if (following := state.following[key]) is None:
