@@ -1,5 +1,8 @@
 """Loops over elements, rows and triangles of large arrays, which go on in NumPy."""
 
+import operator
+import warnings
+
 import numpy as np
 import pytest
 
@@ -56,20 +59,21 @@ def check_programs():
             made = program(lazy, a := bx.asarray(data(length, length)))
             bx.compute(made)
         assert_same([made, a], [program(np, A := data(length, length)), A])
-        assert len(m.plans) < length // (1 if program is sweep else 2)
+        assert len(m.plans) < (3 * N if program is sweep else length) // 2  # half the passes
 
 
-def opened(layout=None):
-    a, A = bx.asarray(data(300, 200), layout), data(300, 200)
+def opened(shape=(300, 200), layout=None):
+    a, A = bx.asarray(data(*shape), layout), data(*shape)
+    bx.compute(a + 1)
     for i in range(200):
-        a[i, 0] = A[i, 0] = i
+        a[i % len(a), 0] = A[i % len(a), 0] = i
     return a, A
 
 
 def check_other_holders():
     mesh = bx.Mesh(x=bx.world_size())
-    for layout in None, mesh.layout(bx.S(1)), mesh.layout():
-        a, A = opened(layout)
+    for shape in (300, 200), (9, 4000):
+        a, A = opened(shape)
         with bx.monitor() as m:
             a[7] += 1
             A[7] += 1
@@ -77,11 +81,11 @@ def check_other_holders():
         assert not m.plans
         for take in lambda a: a.to(mesh.layout()), lambda a: a + 0, bx.jit(lambda a: a[::-1][::-1] * 1):
             for is_computed in True, False:
-                a, A = opened(layout)
+                a, A = opened(shape)
                 other, before = take(a), A.copy()
                 bx.compute(other if is_computed else None)
                 for each in a, A:
-                    each[299, 199] = each[0, 0] = -1
+                    each[-1, -1] = each[0, 0] = -1
                 assert_same([other, a], [before, A])
 
 
@@ -94,7 +98,31 @@ def check_errors():
     assert_same(a, A)
 
 
-CHECKS = [check_programs, check_other_holders, check_errors]
+def check_what_stays_recorded():
+    def program(u):
+        for i in range(1, 41):
+            u[i, :i] = 1.0
+        for _ in range(30):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2])
+        return u
+
+    for _ in range(2):
+        assert_same(program(bx.asarray(data(300, 200))), program(data(300, 200)))
+    u = program(bx.asarray(data(300, 200)))
+    assert "pending" in repr(u)
+    columns = bx.Mesh(x=bx.world_size()).layout(bx.S(1))
+    assert (opened(layout=columns)[0][:20] * 2).layout == columns.fit((20, 200))
+
+
+def check_warnings():
+    a, A = opened()
+    with warnings.catch_warnings(action="error"), np.errstate(divide="warn"):
+        quotient = 1 / a[0]
+    with np.errstate(divide="ignore"):
+        assert_same(quotient, 1 / A[0])
+
+
+CHECKS = [check_programs, check_other_holders, check_errors, check_what_stays_recorded, check_warnings]
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -108,10 +136,15 @@ def test_on_three_ranks(check):
 
 
 def ranks_that_differ():
-    a, _ = opened()
-    a[0, 0] = float(bx.rank())
-    with pytest.raises(RunError, match="the ranks differ"):
-        bx.compute(a)
+    for write in (
+        lambda a: operator.setitem(a, (0, 0), float(bx.rank())),
+        lambda a: (operator.iadd if bx.rank() else operator.imul)(a[299], 5.0),
+        lambda a: operator.iadd(a[0, :4] if bx.rank() else a[:4, 0], 5.0),
+    ):
+        a, _ = opened()
+        write(a)
+        with pytest.raises(RunError, match="the ranks differ"):
+            bx.compute(a)
     del a
     # What is left pending differs too, and spoils no later loop.
     _ = [bx.asarray(data()) + 1 for _ in range(bx.rank())], float(bx.asarray(data()).sum())

@@ -9,6 +9,7 @@ import math
 import operator
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from boxing.frontend.lazy.recorder import calling_place
 from boxing.frontend.traces.agreement import checksum_of
 from boxing.frontend.traces.opening import MEDIUM, is_open
 from boxing.frontend.traces.sessions import Session
+from boxing.frontend.traces.signatures import stable_text
 from boxing.frontend.traces.snapshots import type_of
 from boxing.frontend.traces.versions import SMALL, Opened, Version, somebody
 from boxing.recording.dispatch import ELEMENTWISE, converted
@@ -101,14 +103,19 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], session: Se
     try:
         if (values := _values(operands, session)) is None or not _is_quick(_extent(function, values), session):
             return None
-        result = function(*values, *settings, **kwargs)
+        if all(arg.held is not None for arg in operands if isinstance(arg, Handle)):
+            result = function(*values, *settings, **kwargs)
+        else:
+            # As in a plan.
+            result = without_warnings(lambda values: function(*values, *settings, **kwargs), values)
     except _REFUSED:
         return None
     if not is_numeric(result):
         return None
     if result.size <= SMALL:
         return local(result, session)
-    return _opened(result, _mark(operands, values), session) if result.flags.c_contiguous else None
+    mark = hash((_mark(function, operands, values), zlib.crc32(repr((settings, kwargs)).encode())))
+    return _opened(result, mark, session) if result.flags.c_contiguous else None
 
 
 def _operand_count(function: Any) -> int:
@@ -128,13 +135,18 @@ def _opened(whole: Any, mark: int, session: Session) -> Any:
     return rooted(version, session)
 
 
-def _mark(args: Sequence[Any], values: Sequence[Any]) -> int:
-    """It differs between ranks whose operands do."""
-    marks = []
+@lru_cache(maxsize=1024)
+def _mark_of(function: Any) -> int:
+    return zlib.crc32(stable_text(function).encode())
+
+
+def _mark(function: Any, args: Sequence[Any], values: Sequence[Any]) -> int:
+    """It differs between ranks whose calls or operands do."""
+    marks = [_mark_of(function)]
     for arg, value in zip(args, values):
         if isinstance(arg, Handle) and arg.held is None:
             version = (arg if arg.root is None else arg.root).version
-            marks.append(hash(((version and version.checksum) or 0, *arg.starts, *value.shape)))
+            marks.append(hash(((version and version.checksum) or 0, *arg.starts, *value.shape, *value.strides)))
         else:
             marks.append(zlib.crc32(repr(value).encode()) if type(value) in _NUMBERS else checksum_of(value))
     return hash(tuple(marks))
@@ -145,23 +157,22 @@ def write(array: Handle, version: Version, how: Write, operands: Sequence[Any]) 
     session, storage, steps, args = array.session, version.storage, array.view_type.steps, (array, *operands)
     if not is_open(version) or len(steps) > 1 or (steps and type(steps[0]) is not Strided) or not is_passive():
         return False
-    if session.trace.pending and any(version in entry[1] for entry in session.trace.pending):
-        return False
+    pending = session.trace.pending
+    # One rank alone may have shown the memory to the user, or have left a call that reads it pending.
+    is_free = version.owner is not somebody and not (pending and any(version in entry[1] for entry in pending))
     if (values := _values(args, session)) is None:
         return False
     if not _is_quick(max([value.size for value in values if type(value) is np.ndarray]), session):
         return False
     assert storage is not None
     storage.recall()
-    mark = 0 if session.comm is None else _mark(args, values)
+    mark = 0 if session.comm is None else _mark(how, args, values)
     if storage.claim is None:
-        # Where a rank alone holds `.local`, that is good only until this write.
-        is_made = (session.comm is not None or version.owner is not somebody) and _made(how, values)
+        is_made = session.team.agrees(BOXING, is_free * mark, session.timeout) and is_free and _made(how, values)
     else:
         team = session.team
         pool = shared_pool_of(team)
-        # A rank that has shown its memory to the user gives 0, as one that differs does in effect.
-        (agreed,) = pool.meet([(version.owner is not somebody) * (mark or 1)], session.timeout)
+        (agreed,) = pool.meet([is_free * (mark or 1)], session.timeout)
         if not agreed or not pool.is_sole(storage.claim):
             return False
         try:

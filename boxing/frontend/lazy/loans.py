@@ -48,5 +48,5 @@ def lend(array: Handle) -> Version:
         array.shown = weakref.ref(loan)
     version = Version(kind)
     version.storage, version.layout, version.placed, version.owner = loan.storage, given.layout, True, loan
-    version.checksum, version.is_lent = zlib.crc32(given.type.name.encode()), True
+    version.checksum = zlib.crc32(given.type.name.encode())
     return version

@@ -18,41 +18,62 @@ from boxing.runtime.arrays.shared_pool import shared_pool_of
 from boxing.runtime.execution.workspace import workspace_of
 from boxing.runtime.job.team import MpiTeam
 
-THIN_CALLS = 128
-"""So many calls in a row, each on at most `SMALL` elements, show a loop that plans can't speed up."""
+THIN_CALLS, THIN = 128, 2048
+"""So many calls in a row, each on at most so many elements, show a loop that plans can't speed up."""
 MEDIUM = 2**20
 """Up to this many elements, NumPy on one core is quicker than the interpreter of calls whose shapes keep changing."""
+CHANGING = OF_ONE_CALL // 2
+"""The forms that the other calls of such a loop have had by then, if their shapes change with it."""
 MAX_PLACES = 4096
 
 
 class Watch:
     def __init__(self) -> None:
         self.places: set[tuple[int, int]] = set()
-        """The code and the offset of the calls in loops whose shapes keep changing."""
-        self._thin = 0
+        """The code and the offset of the calls whose shapes keep changing."""
+        self._thin = self._patience = self._looks = 0
         self._forms: dict[Any, set[int]] = {}
 
-    def sees_a_loop(self, entries: Sequence[Entry], has_run: bool) -> bool:
-        """Calls that have not run will be shown again."""
+    def after_run(self, entries: Sequence[Entry], was_opening: bool) -> bool:
+        """Whether to open the arrays of these calls."""
+        # Calls pile up again only if NumPy can't take them, so each time wait twice as long.
+        self._patience, self._looks = 2 * self._patience + 1 if was_opening else 0, 0
+        found, self._thin = self._survey(entries)
+        return found or was_opening
+
+    def before_run(self, entries: Sequence[Entry]) -> bool:
+        """Whether to run the pending calls now, of which these are the last, and open their arrays."""
+        self._looks += 1
+        return self._survey(entries)[0] and self._looks > 2 * self._patience
+
+    def _survey(self, entries: Sequence[Entry]) -> tuple[bool, int]:
+        """Whether they show such a loop, and how many thin calls there have been in a row."""
         if len(self._forms) > MAX_PLACES:
             self._forms, self.places = {}, set()
         signatures = {entry[0] for entry in entries}
         extent = max([signature.extent for signature in signatures], default=0)
-        thin = self._thin + len(entries) if extent <= SMALL else 0
-        if has_run:
-            self._thin = thin
         if extent > MEDIUM:
-            return False
+            return False, 0
+        thin = self._thin + len(entries) if extent <= THIN else 0
         restless = False
         for signature in signatures:
-            if signature.viewed:
-                forms = self._forms.setdefault(signature.viewed, set())
-                if len(forms) < OF_ONE_CALL:
-                    forms.add(signature.token)
-                restless |= len(forms) == OF_ONE_CALL
-        if restless:
-            self.places.update([(id(signature.code), signature.site[1]) for signature in signatures])
-        return restless or thin >= THIN_CALLS
+            self._note(signature.site, signature.token)
+            restless |= signature.viewed is not None and self._note(signature.viewed, signature.token)
+        if not restless:
+            return thin >= THIN_CALLS, thin
+        changing = {signature for signature in signatures if len(self._forms[signature.site]) >= CHANGING}
+        # Larger work of a fixed shape, such as a sweep beside a moving boundary, is best left to plans.
+        if any(signature.extent > SMALL for signature in signatures - changing):
+            return False, thin
+        self.places.update([(id(signature.code), signature.site[1]) for signature in changing])
+        return True, thin
+
+    def _note(self, key: Any, token: int) -> bool:
+        """Whether it has had as many forms as the interpreter waits for."""
+        forms = self._forms.setdefault(key, set())
+        if len(forms) < OF_ONE_CALL:
+            forms.add(token)
+        return len(forms) == OF_ONE_CALL
 
 
 def can_open(settings: Settings) -> bool:
@@ -64,11 +85,11 @@ def can_open(settings: Settings) -> bool:
 
 
 def open_arrays(versions: Iterable[Version], settings: Settings) -> None:
-    """Collective. One that can't be opened stays as it is."""
+    """Collective. One that can't be opened stays as it is, as does one that the user has laid out or can write to."""
     team = settings.team
     for version in versions:
         storage, kind = version.storage, version.type
-        if storage is None or version.is_lent or kind is not type_of(kind) or is_open(version):
+        if storage is None or version.placed or kind is not type_of(kind) or is_open(version):
             continue
         layout = storage.type.fitted
         if layout.partial or layout.mesh.size != settings.ranks:

@@ -91,7 +91,7 @@ class Signature:
         limits = [np.iinfo(kind.dtype) for kind in self.inputs if kind.dtype.kind in "iu"]
         self.range = range(max([-(2**53), *(i.min for i in limits)]), min([2**53, *(i.max for i in limits)]) + 1)
         """The Python integers for which the call means the same."""
-        text = f"{short_line(source)} {_text(function)} {_text(tuple(tokens))} {keywords}"
+        text = f"{short_line(source)} {stable_text(function)} {stable_text(tuple(tokens))} {keywords}"
         self.token = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest())
         """Stands for the signature, and is the same on every rank."""
         self.site = short_line(source), at, self.name
@@ -230,16 +230,16 @@ _serials: dict[Any, int] = {}
 _next_serial: Callable[[], int] = itertools.count().__next__
 
 
-def _text(item: Any) -> str:
+def stable_text(item: Any) -> str:
     """The same on ranks that run the same code, and different for tokens that mean different things."""
     if isinstance(item, ViewType):
-        return _text((item.base, item.strides, *item.steps))
+        return stable_text((item.base, item.strides, *item.steps))
     if isinstance(item, Write):
-        return _text(item.in_place) + _text(getattr(item.pure, "func", item.pure))
+        return stable_text(item.in_place) + stable_text(getattr(item.pure, "func", item.pure))
     if isinstance(item, Spec):
         return f"{item.dtype}{item.shape}"
     if isinstance(item, tuple):
-        return f"({','.join(map(_text, item))})"
+        return f"({','.join(map(stable_text, item))})"
     if isinstance(item, Literal):
         return item.exact_text
     if isinstance(item, Layout):

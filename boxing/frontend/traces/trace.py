@@ -69,7 +69,7 @@ class Trace:
         # Ranks may differ in work that an earlier read passed over.
         recent = self.pending[max(self._passed_over, len(self.pending) - THIN_CALLS) :]
         self.next_look = min(len(self.pending) + LOOK_EVERY, MAX_PENDING)
-        if self.watch.sees_a_loop(recent, has_run=False) and can_open(settings):
+        if self.watch.before_run(recent) and can_open(settings):
             self._flush(results_of(self.pending[self._passed_over :]), settings, eager=False, opens=True)
         elif len(self.pending) >= MAX_PENDING:
             self._flush(None, settings, eager=False, spare=MAX_PENDING // 4)
@@ -133,7 +133,7 @@ class Trace:
                 self._held_bytes *= bool(self.pending)
                 self._pinned = self._pinned and self._pinned & results_of(self.pending)
                 self.snapshots.age()
-            if (self.watch.sees_a_loop(chosen, has_run=True) or opens) and not spare and can_open(settings):
+            if self.watch.after_run(chosen, opens) and not spare and can_open(settings):
                 open_arrays([version for version in outline.numbers if version in kept], settings)
 
     def _agree(

@@ -51,8 +51,6 @@ class Version:
     edits = 0
     """How many writes have gone straight into its storage."""
     opened: Opened | None = None
-    is_lent = False
-    """Whether it stands for a concrete array at one line."""
     as_mask: Any = None
     """What was worked out when it last selected from an array."""
     source = ""
