@@ -184,7 +184,7 @@ def memory_is_bounded():
 def a_shortage_falls_back():
     (rows, _, whole), X = line(), data(1200, 1100)
     with (
-        mock.patch.object(shared, "MAX_BYTES", 3 * X.nbytes // 2),
+        mock.patch.object(shared, "MAX_BYTES", 2 * X.nbytes - 1),
         mock.patch.multiple(pool(), _ceiling=float("inf"), _blocks=[]),
         warnings.catch_warnings(record=True) as seen,
     ):

@@ -42,6 +42,11 @@ class CheckedClasses(Op):
             wrong = x.flat[unsigned.argmax()]
             raise BoundsError(f"{self.what} is {wrong}, not from 0 to {self.count - 1}. {self.remedy}", self.source)
 
+    @classmethod
+    def examples(cls) -> Iterable[Example]:
+        check = cls(4, "a class", "")
+        yield Example(lambda x: apply(check, x % 4), [(5, 3)], ["int8", "int64"], lambda x: (x % 4).astype(np.intp))
+
 
 @dataclass(frozen=True)
 class Bincount(Op):
