@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,10 +21,31 @@ from boxing.recording.overloading import overloaded
 __all__ = ["Linear", "Op", "Rule", "Shard", "Spec", "apply", "apply_all"]
 
 
+def _exactly(value: Any) -> Any:
+    """Equal only for parameters that give the same bits, unlike 1 and 1.0, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return tuple(map(_exactly, value))
+    return (type(value), repr(value)) if isinstance(value, int | float | complex | np.number | np.bool_) else value
+
+
+def _same_op(one: Any, other: Any) -> bool:
+    options = getattr(one, "__dataclass_params__", None)
+    if type(one) is not type(other) or options is None or not options.eq:
+        return one is other
+    names = [each.name for each in fields(one) if each.compare]
+    return all(_exactly((getattr(one, name),)) == _exactly((getattr(other, name),)) for name in names)
+
+
 class Op(ir.Op):
     """Subclass this as a frozen dataclass of the op's parameters, with `infer`, `rule`, `kernel` and `gradient`."""
 
     runs_user_code: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Equal ops are merged. `dataclass` leaves a comparison that is already there.
+        super().__init_subclass__(**options)
+        if cls.__eq__ is object.__eq__ or (cls.__eq__ is _same_op and "__eq__" not in vars(cls)):
+            cls.__eq__ = _same_op  # type: ignore[method-assign]
 
     def bind(self, shard: Shard, args: Sequence[Array], outs: Sequence[Array]) -> Callable[[], object]:
         kernel = super().bind(shard, list(map(read_only, args)), outs)

@@ -39,6 +39,9 @@ class LocalMap(Local):
     with_slices: bool
     source: str = field(compare=False)
 
+    # The inherited comparison would leave out the function, which need not be hashable or pure.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
     def kernel(self, shard: Shard, *args: Array, out: Array | tuple[Array, ...]) -> None:
         outs, views = out if isinstance(out, tuple) else (out,), list(map(read_only, args))
         if self.with_slices:

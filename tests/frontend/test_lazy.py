@@ -311,3 +311,13 @@ def test_a_few_sweeps_from_zeros_are_each_made_once():
         u = sweeps(bnp)
         assert bx.plan_of(u).peak_bytes < 6 * u.nbytes / 3
         assert_same(u, sweeps(np))
+
+
+def test_calls_that_differ_only_in_a_function_or_the_sign_of_zero_stay_apart():
+    X = np.where(data() > 1, np.nan, data())
+    with simulated() as mesh:
+        x, rows = bx.asarray(X), mesh.layout(bx.S(0))
+        made = [bx.local_map(f, [x], in_layouts=[rows], out=(X.shape, X.dtype, rows)) for f in (np.floor, np.ceil)]
+        made += [np.nan_to_num(x, nan=zero) * 2 for zero in (0.0, -0.0)]
+        bx.compute(made)
+        assert_same(made, [np.floor(X), np.ceil(X), *[np.nan_to_num(X, nan=zero) * 2 for zero in (0.0, -0.0)]])

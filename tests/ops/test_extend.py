@@ -72,3 +72,27 @@ def test_kernel_that_returns_its_result_is_refused():
 def test_kernel_cannot_change_its_arguments():
     with pytest.raises(ValueError, match="read-only"):
         run(changed("kernel", lambda self, shard, x, out: x.fill(0)))
+
+
+@dataclass(frozen=True)
+class Times(Op):
+    factor: object
+
+    def infer(self, x):
+        return Spec(x.shape, np.result_type(x.dtype, self.factor))
+
+    def rule(self, x):
+        return Rule(["i"], ["i"])
+
+    def kernel(self, shard, x, out):
+        out[...] = x * self.factor
+
+
+def test_ops_whose_parameters_are_equal_but_give_other_bits_stay_apart():
+    g, X, factors = bx.Graph(), np.arange(1, 8), (0.0, -0.0, 1, 1.0)
+    x = g.input("x", X.shape, X.dtype, bx.Mesh(x=3).layout(bx.S(0)))
+    for number, factor in enumerate(factors):
+        g.output(str(number), apply(Times(factor), x))
+    made = bx.compile(g).simulate(x=X)
+    assert [each.numpy().tobytes() for each in made.values()] == [(X * factor).tobytes() for factor in factors]
+    assert Times(2.5) == Times(2.5) and hash(Times(2.5)) == hash(Times(2.5))

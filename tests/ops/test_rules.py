@@ -53,3 +53,9 @@ def test_checker_catches_a_rule_that_claims_too_much(monkeypatch):
     )
     with pytest.raises(AssertionError, match="Not equal"):
         checker.check_values("overconfident", example)
+
+
+def test_no_op_inherits_a_comparison_that_leaves_out_its_fields():
+    """Equal ops on the same arguments are merged."""
+    for op in checker.op_classes():
+        assert "__eq__" in vars(op) or not getattr(op, "__dataclass_params__", None) or not op.__annotations__, op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -149,6 +149,8 @@ class Pointwise(Op):
     function: Callable[..., Any]
     scalars: Scalars
     options: tuple[tuple[str, Any], ...]
+    spelling: str = field(repr=False)
+    """Of the options. It tells -0.0 from 0.0, which are equal."""
     dtype: DType
     weak: tuple[bool, ...]
     """For each operand, whether it was a Python number, which NumPy promotes by other rules than an array."""
@@ -203,7 +205,7 @@ def _pointwise(function: Callable[..., Any], *inputs: Any, **options: Any) -> Te
     dtype = _result_dtype(function, *operands, **options)
     operands = [float(x) if type(x) is int and not -(2**63) <= x < 2**64 else x for x in operands]
     scalars = tuple(Literal(x) if is_scalar(x) else None for x in operands)
-    op = Pointwise(function, scalars, tuple(options.items()), dtype, tuple(map(is_weak, operands)))
+    op = Pointwise(function, scalars, tuple(options.items()), repr(options), dtype, tuple(map(is_weak, operands)))
     return apply(op, *(operand for operand in operands if not is_scalar(operand)))
 
 
