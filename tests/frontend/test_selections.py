@@ -140,3 +140,23 @@ def test_wrong_shapes_are_refused():
             a[a[1:] > 0]
         with pytest.raises(ValueError, match="the mask selects"):
             a[a > 0] = [1, 2]
+
+
+def test_a_selection_kept_under_its_mask_ignores_later_writes_to_that():
+    X, saved = np.arange(20_000.0), {}
+    with simulated():
+        x, y = bx.asarray(X), bx.asarray(np.zeros_like(X))
+        m = x % 2 == 0
+        saved[m] = x[m]
+        m[:] = ~m
+        y[m] = saved[m]
+        assert_same(y, np.where(X % 2, X - 1, 0))
+
+
+def test_a_masked_write_casts_only_what_it_selects_where_that_may_raise():
+    Y = np.where(np.arange(20_000) % 2, np.nan, 3.5)
+    with simulated(), np.errstate(all="raise"):
+        y, i = bx.asarray(Y), bx.asarray(np.zeros(len(Y), int))
+        m = ~np.isnan(y)
+        i[m] = y[m]
+        assert_same(i, np.where(np.isnan(Y), 0, 3))

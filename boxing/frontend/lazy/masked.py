@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boxing.backends.errstate import is_passive
 from boxing.frontend.lazy import calls
 from boxing.frontend.lazy.computing import computed
-from boxing.frontend.lazy.handles import Handle, held_value, is_deferred
+from boxing.frontend.lazy.handles import Handle, held_value, is_deferred, root_of
 from boxing.frontend.lazy.passing import passing_reads
 from boxing.frontend.lazy.rows import SELECTING, Rows
 from boxing.frontend.traces.snapshots import type_of
@@ -72,10 +73,17 @@ class Mask(NamedTuple):
 
 
 class Uncounted:
-    """A mask that may still be pending. It lasts for one statement, within which `given` is not written."""
+    """A mask that may still be pending. It nearly always lasts for one statement."""
 
     def __init__(self, mask: Any, full: Any) -> None:
         self.array, self.given, self._full = mask.copy(), mask, full
+        self._version = root_of(mask).version
+        self._edits = self._version and self._version.edits
+
+    def is_still(self, mask: Any) -> bool:
+        """Whether it was taken from this array, which has not been written since."""
+        version = root_of(mask).version if mask is self.given else None
+        return version is not None and version is self._version and version.edits == self._edits
 
     @cached_property
     def counted(self) -> Mask:
@@ -85,8 +93,8 @@ class Uncounted:
 
 def _are_equal(one: Mask | Uncounted, other: Mask | Uncounted) -> bool:
     """Collective, unless they are known to be."""
-    if isinstance(one, Uncounted) and isinstance(other, Uncounted) and one.given is other.given:
-        return True
+    if isinstance(one, Uncounted) and isinstance(other, Uncounted) and one.is_still(mask := other.given):
+        return other.is_still(mask) or one.counted.equals(other.counted)
     return one.counted.equals(other.counted)
 
 
@@ -171,12 +179,17 @@ def read_in_passing(array: Any, index: Any) -> Any:
     return Selection(full, Uncounted(index, full)).array()
 
 
+def _may_raise(selection: Selection, array: Any) -> bool:
+    """Whether storing it might raise for an element that is left out."""
+    return selection.full.dtype != array.dtype and not is_passive()
+
+
 def write_in_passing(array: Any, index: Any, values: Any) -> bool:
     """Whether the values were read in passing by the same mask, and are now written."""
     selection = selection_of(values)
     if selection is None or not isinstance(mask := selection.chosen_by, Uncounted):
         return False
-    if mask.given is not index or selection.full.shape != array.shape:
+    if not mask.is_still(index) or selection.full.shape != array.shape or _may_raise(selection, array):
         return False
     array[...] = _where(mask, selection.full.astype(array.dtype, copy=False), array)
     return True
@@ -185,7 +198,9 @@ def write_in_passing(array: Any, index: Any, values: Any) -> bool:
 def write(array: Any, mask: Mask, values: Any) -> bool:
     """Collective: whether the values are a selection by the same mask, which it has then written."""
     selection = selection_of(values)
-    if selection is None or selection.full.shape != array.shape or not mask.equals(selection.mask):
+    if selection is None or selection.full.shape != array.shape or _may_raise(selection, array):
+        return False
+    if not mask.equals(selection.mask):
         return False
     array[...] = _where(selection.mask, selection.full.astype(array.dtype, copy=False), array)
     return True
@@ -212,7 +227,7 @@ def _elementwise(function: Any, args: tuple[Any, ...]) -> Any:
         or any(other.ndim != first.ndim or not _are_equal(first.chosen_by, other.chosen_by) for other in others)
         # The elements that are left out must not raise.
         or (function in (operator.pow, np.power) and np.result_type(*fulls).kind in "iub")
-        or not {"warn", "ignore"}.issuperset(np.geterr().values())
+        or not is_passive()
     ):
         return None
     return Selection(function(*fulls), first.chosen_by).array()
