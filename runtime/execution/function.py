@@ -210,6 +210,9 @@ class Function:
     def _run_tiled(self, steps: Steps, tiler: Tiler, blocks: Blocks, due: Due) -> None:
         pool = self._workspace.pool
         try:
+            if pool.catch_up is None:
+                # An interrupt may have come before the last loop's work could be forgotten.
+                tiler.forget()
             calls = tiler.calls_on(blocks, due)
             if calls is None and pool.catch_up:
                 pool.catch_up()

@@ -122,8 +122,9 @@ class Trace:
                 outline, kept, digest = self._agree(chosen, others, settings)
             if digest is None:
                 raise agreement.explain_mismatch(outline, settings)
-            self._running, left = True, list[Sequence[Entry]]()
+            left = [chosen]
             try:
+                self._running = True
                 self._run_stretches(outline, kept, digest, settings, spare, left)
             finally:
                 self._running = False
@@ -161,7 +162,7 @@ class Trace:
         self, whole: Outline, kept: set[Version], digest: int, settings: Settings, spare: int, left: list[Any]
     ) -> None:
         """`left` is kept up to date with the stretches that are still to run."""
-        left += self._loops.cut(whole.entries)
+        left[:] = self._loops.cut(whole.entries)
         if len(left) == 1 and not spare:
             self._run(whole, kept, digest, settings, left, None)
             return
@@ -205,6 +206,13 @@ class Trace:
             has_begun = True
             values = [each.whole if each.storage is None else each.storage for each in inputs]
             results = runner.run([(parameters if is_number else values)[at] for is_number, at in feeds], due)
+            for version in inputs:
+                if version not in kept:
+                    version.storage = None
+            for number, (version, storage) in enumerate(zip(outputs, results)):
+                version.placed, version.checksum = placed[number], hash((digest, number))
+                settle(version, storage, settings)
+            del left[0]
         except BaseException as error:
             if has_begun and passes:
                 passes.give_up()
@@ -213,13 +221,6 @@ class Trace:
                 for version in results_of(left.pop(0)):
                     version.error = error if isinstance(error, Exception) else RunError(INTERRUPTED)
             raise
-        del left[0]
-        for version in inputs:
-            if version not in kept:
-                version.storage = None
-        for number, (version, storage) in enumerate(zip(outputs, results)):
-            version.placed, version.checksum = placed[number], hash((digest, number))
-            settle(version, storage, settings)
 
     def _spread_failures(self) -> None:
         sound = []
