@@ -71,6 +71,15 @@ def test_isclose_takes_whatever_numpy_takes(dtype):
     assert_numpys(functions, awkward(dtype))
 
 
+@pytest.mark.parametrize("length", [7, 70_001])
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f4", "f8"])
+def test_clip_gives_a_zero_numpys_sign(dtype, length):
+    x = np.resize([-0.0, 0.0, -7, 7, 0.3] + [np.nan] * (dtype != "i1"), length).astype(dtype)
+    bounds = [(0, 5), (-0.0, 5), (-5, 0.0), (-5, -0.0), (0.0, -0.0), (np.float32(0), 5), (0, np.nan), (5, 0)]
+    bounds += [(0, None), (None, -0.0), (x[::-1], 5), (-5, x[::-1])]
+    assert_numpys([lambda x, pair=pair: np.clip(x, *pair) for pair in bounds], x)
+
+
 @pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT8, np.dtype("float16")], ids=str)
 def test_extremes_and_products_of_narrow_floats_have_numpys_dtypes(dtype):
     functions = [np.nanmax, np.nanmin, lambda x: x @ x, lambda x: np.vecdot(x, x), lambda x: np.dot(x, x)]

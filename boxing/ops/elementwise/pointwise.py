@@ -298,6 +298,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         # As in NumPy, a Python integer beyond the dtype's range is no bound.
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    has_scalar_bounds = all(bound is not None and np.ndim(bound) == 0 for bound in (low, high))
+    if has_scalar_bounds and result_type(a, low, high).char in "fd":
+        # Between scalar bounds NumPy keeps a zero's own sign. For these dtypes, a tie goes to the second operand.
+        return np.minimum(high, np.maximum(low, a))
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
 
