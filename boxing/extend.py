@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,15 +25,26 @@ def _exactly(value: Any) -> Any:
     """Equal only for parameters that give the same bits, unlike 1 and 1.0, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return tuple(map(_exactly, value))
+    if isinstance(value, frozenset):
+        return frozenset(map(_exactly, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return value, _exactly(_compared(value))
     return (type(value), repr(value)) if isinstance(value, int | float | complex | np.number | np.bool_) else value
+
+
+def _compared(instance: Any) -> tuple[Any, ...]:
+    return tuple(getattr(instance, each.name) for each in fields(instance) if each.compare)
 
 
 def _same_op(one: Any, other: Any) -> bool:
     options = getattr(one, "__dataclass_params__", None)
     if type(one) is not type(other) or options is None or not options.eq:
         return one is other
-    names = [each.name for each in fields(one) if each.compare]
-    return all(_exactly((getattr(one, name),)) == _exactly((getattr(other, name),)) for name in names)
+    # A plain subclass of a dataclass may have parameters that are no fields.
+    is_plain = "__dataclass_params__" not in vars(type(one))
+    if is_plain and not {*vars(one), *vars(other)} <= {each.name for each in fields(one)}:
+        return one is other
+    return bool(_exactly(_compared(one)) == _exactly(_compared(other)))
 
 
 class Op(ir.Op):

@@ -96,3 +96,36 @@ def test_ops_whose_parameters_are_equal_but_give_other_bits_stay_apart():
     made = bx.compile(g).simulate(x=X)
     assert [each.numpy().tobytes() for each in made.values()] == [(X * factor).tobytes() for factor in factors]
     assert Times(2.5) == Times(2.5) and hash(Times(2.5)) == hash(Times(2.5))
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: object
+
+
+class TimesSetting(Times):
+    def infer(self, x):
+        return x
+
+    def kernel(self, shard, x, out):
+        out[...] = x * self.factor.value
+
+
+class TimesAttribute(Times):
+    def __init__(self, by):
+        super().__init__(1.0)
+        object.__setattr__(self, "by", by)
+
+    def kernel(self, shard, x, out):
+        out[...] = x * self.by
+
+
+@pytest.mark.parametrize("make", [lambda factor: TimesSetting(Setting(factor)), TimesAttribute])
+def test_ops_that_differ_only_inside_a_parameter_or_outside_their_fields_stay_apart(make):
+    g, X, factors = bx.Graph(), np.arange(1.0, 8), (0.0, -0.0, 2.0)
+    x = g.input("x", X.shape, X.dtype, bx.Mesh(x=3).layout(bx.S(0)))
+    for number, factor in enumerate(factors):
+        g.output(str(number), apply(make(factor), x))
+    made = bx.compile(g).simulate(x=X)
+    assert [each.numpy().tobytes() for each in made.values()] == [(X * factor).tobytes() for factor in factors]
+    assert TimesSetting(Setting(2.5)) == TimesSetting(Setting(2.5))
