@@ -130,13 +130,19 @@ class Array(Interchange):
 
     def __eq__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
-            return NotImplemented
+            return self._everywhere(False)
         return calls.call(self, operator.eq, (self, other), NO_KEYWORDS)
 
     def __ne__(self, other: object) -> Any:
         if other is None or isinstance(other, str):
-            return NotImplemented
+            return self._everywhere(True)
         return calls.call(self, operator.ne, (self, other), NO_KEYWORDS)
+
+    def _everywhere(self, answer: bool) -> Any:
+        """A comparison with what no number equals. A plan's array and a scalar compare as objects."""
+        if self.given is not None or is_scalar(self):
+            return NotImplemented
+        return np.full_like(self, answer, bool)
 
     def __hash__(self) -> int:
         """By identity. A scalar of a lazy array hashes by value, as NumPy's do, so that it works as a key."""

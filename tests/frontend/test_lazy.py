@@ -321,3 +321,12 @@ def test_calls_that_differ_only_in_a_function_or_the_sign_of_zero_stay_apart():
         made += [np.nan_to_num(x, nan=zero) * 2 for zero in (0.0, -0.0)]
         bx.compute(made)
         assert_same(made, [np.floor(X), np.ceil(X), *[np.nan_to_num(X, nan=zero) * 2 for zero in (0.0, -0.0)]])
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (301, 200)])
+@pytest.mark.parametrize("other", [None, "auto"])
+def test_comparing_with_none_or_text_is_elementwise(shape, other):
+    def program(a):
+        return a == other, other != a[1:], a[a != other], a.sum() == other, other in a
+
+    assert_same(program(bx.asarray(data(*shape))), program(data(*shape)))
