@@ -45,6 +45,11 @@ def in_what_they_read(x):
     return float(total if bx.rank() else largest)
 
 
+def in_reading_or_calling(x):
+    x = bx.jit(np.negative)(x)
+    return bx.jit(np.negative)(x) if bx.rank() else float(x.sum())
+
+
 def fails(difference, message):
     x = bx.asarray(data())
     with pytest.raises(RunError, match=message):
@@ -64,6 +69,7 @@ def fails(difference, message):
         (in_a_jitted_argument, "not the same on rank 0 and rank 1"),
         (in_a_static_argument, "differ"),
         (in_what_they_read, r"bx\.compute on all ranks"),
+        (in_reading_or_calling, r"computing lazy arrays.*calling a jitted function.*bx\.compute on all ranks"),
     ],
 )
 def test_a_difference_is_named_on_every_rank(difference, message):
@@ -112,3 +118,29 @@ def test_one_rank_that_reads_alone_is_told_so():
     code = "import boxing as bx, boxing.numpy as np\nx = np.ones((200, 200)).sum()\nif bx.rank() == 0: print(x)"
     done = mpirun(3, "-c", code, timeout=30, check=False)
     assert done.returncode and "<string>:3" in done.stderr and "bx.compute" in done.stderr
+
+
+def mapped(function, x):
+    return bx.local_map(function, [x], in_layouts=[x.layout], out=(x.shape, x.dtype, x.layout))
+
+
+def halve(shard):
+    return shard / 2
+
+
+def records_alone():
+    scale = bx.jit(lambda x, by: x * by)
+    x = bx.asarray(data())
+    if bx.rank() == 1:
+        scale.plan(bx.abstract((10**4, 10**4), "float32"), 2)
+        with bx.use(bx.Mesh(x=2), transport="simulate"):
+            bx.compute(scale(bx.asarray(data()), 5), mapped(halve, bx.asarray(data())))
+    assert_same([scale(x, 2), scale(x, 3)], [data() * 2, data() * 3])
+    assert_same(mapped(lambda shard: shard + 1, x), data() + 1)
+    with pytest.raises(RunError, match="other arguments"):
+        scale(x, 3 if bx.rank() else 2)
+    assert_same(scale(x, 3), data() * 3)
+
+
+def test_functions_that_one_rank_records_for_itself_spoil_no_later_call():
+    on_ranks(3, records_alone, timeout=60)

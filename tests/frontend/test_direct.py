@@ -153,3 +153,24 @@ def ranks_that_differ():
 
 def test_ranks_that_write_different_values_are_told():
     on_ranks(3, ranks_that_differ)
+
+
+def one_rank_does_more():
+    def accumulate(a, passes):
+        for i in range(passes):
+            a[i + 1] += a[i]
+        return a
+
+    # The loop may end after one rank has set out to open its arrays, and before the others have.
+    for extra, passes in (1, 199), (70, 199), *((20, passes) for passes in range(50, 135, 6)):
+        a = bx.asarray(data(200, 200))
+        bx.compute(a + 1)
+        _unread = [a[0] * 2 for _ in range(extra * (bx.rank() == 1))]
+        assert_same(accumulate(a, passes), accumulate(data(200, 200), passes))
+    with np.errstate(all="raise" if bx.rank() == 0 else "ignore"):
+        assert_same(accumulate(bx.asarray(data(200, 200)), 199), accumulate(data(200, 200), 199))
+    check_other_holders()
+
+
+def test_unread_work_or_an_errstate_on_one_rank_spoils_no_loop():
+    on_ranks(3, one_rank_does_more)

@@ -47,6 +47,8 @@ class Inlined:
 
     def __init__(self, name: str, nodes: Sequence[Node], inputs: list[Value], outputs: list[tuple[Value, Op]]) -> None:
         self.__name__, self._nodes, self._inputs, self._outputs = name, nodes, inputs, outputs
+        # One rank may record alone, so `stable_text` must not number these. Their first runs do.
+        self.__qualname__ = type(self).__qualname__
 
     def __call__(self, tape: Tape, *tensors: Tensor) -> list[Tensor]:
         renamed = {old: tensor.value for old, tensor in zip(self._inputs, tensors)}
@@ -69,6 +71,7 @@ class Recording:
     variant: Variant | None = None
     """Once it is compiled. The bases that it writes are donated."""
     digest: int = 0
+    """Once the ranks have agreed to run it."""
 
 
 class JitTape(SteeredTape):

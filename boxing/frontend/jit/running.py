@@ -30,8 +30,11 @@ def compiled(recording: Recording, forms: Sequence[Form], session: Session) -> V
             version.layout, version.placed = result.layout, result.placed
         kept = {*inputs, *results}.difference(inputs[base] for base, _ in recording.written)
         recording.variant = variant_of(outline_of([(recording.signature, inputs, [], results)]), (), kept, session)
-        recording.digest = hash((recording.signature.token, agreement.stable_hash(session)))
     return recording.variant
+
+
+def _digest_of(recording: Recording, session: Session) -> int:
+    return hash((recording.signature.token, agreement.stable_hash(session)))
 
 
 class Run:
@@ -58,9 +61,13 @@ class Run:
             inputs.append(version)
         digest = 0
         if session.comm is not None:
-            digest = hash((recording.digest, *map(agreement.mark_of, inputs)))
-            if not agreement.all_agree(digest, session):
+            digest = hash((recording.digest or _digest_of(recording, session), *map(agreement.mark_of, inputs)))
+            if not agreement.all_agree(agreement.CALLING, digest, session):
                 raise agreement.explain_mismatch(outline_of([(recording.signature, inputs, [], ())]), session)
+            if not recording.digest:
+                # Recordings of one function differ by the order of their first runs, which all the ranks share.
+                recording.signature.token = hash((recording.signature.token, next(session.trace.first_runs)))
+                recording.digest = _digest_of(recording, session)
         runner.load()
         for base, _ in recording.written:
             if inputs[base].storage is not None and _is_still_read(inputs[base], session):

@@ -155,11 +155,12 @@ def _mark(function: Any, args: Sequence[Any], values: Sequence[Any]) -> int:
 def write(array: Handle, version: Version, how: Write, operands: Sequence[Any]) -> bool:
     """Collective: whether the write to `array`, a view of `version`, has been made. If not, it is to be recorded."""
     session, storage, steps, args = array.session, version.storage, array.view_type.steps, (array, *operands)
-    if not is_open(version) or len(steps) > 1 or (steps and type(steps[0]) is not Strided) or not is_passive():
+    if not is_open(version) or len(steps) > 1 or (steps and type(steps[0]) is not Strided):
         return False
     pending = session.trace.pending
-    # One rank alone may have shown the memory to the user, or have left a call that reads it pending.
-    is_free = version.owner is not somebody and not (pending and any(version in entry[1] for entry in pending))
+    # One rank alone may have shown the memory to the user, left a call that reads it pending, or set an errstate.
+    is_read = version.owner is somebody or (pending and any(version in entry[1] for entry in pending))
+    is_free = not is_read and is_passive()
     if (values := _values(args, session)) is None:
         return False
     if not _is_quick(max([value.size for value in values if type(value) is np.ndarray]), session):

@@ -16,7 +16,7 @@ from boxing.frontend.traces.settings import Settings
 from boxing.frontend.traces.versions import Outline, Version
 from boxing.layouts import Layout
 
-COMPUTING = "computing lazy arrays"
+COMPUTING, CALLING = "computing lazy arrays", "calling a jitted function"
 SAME_VALUES = (
     "Give every rank the same value: seed numpy.random alike or draw with boxing.numpy.random, and wrap a rank's "
     "own data with bx.from_local."
@@ -55,10 +55,10 @@ def digest_of(outline: Outline, settings: Settings) -> int:
     return int.from_bytes(hashlib.blake2b(marshal.dumps(contents, 2), digest_size=7).digest())
 
 
-def all_agree(digest: int, settings: Settings) -> bool:
+def all_agree(what: str, digest: int, settings: Settings) -> bool:
     """Collective."""
     try:
-        return settings.team.agrees(COMPUTING, digest, settings.timeout)
+        return settings.team.agrees(what, digest, settings.timeout)
     except RunError as error:
         raise RunError(f"{error.reason} {_READ_TOGETHER}", error.source) from None
 

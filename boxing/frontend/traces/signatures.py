@@ -16,7 +16,8 @@ import operator
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass
 from types import CodeType
 from typing import Any, NamedTuple
@@ -227,7 +228,7 @@ class _Decoder(NamedTuple):
 MAX_SERIALS = 4096
 _PACKAGES = ("boxing", "numpy", "ml_dtypes", "builtins", "_operator")
 _serials: dict[Any, int] = {}
-_next_serial: Callable[[], int] = itertools.count().__next__
+_namesakes = Counter[str]()
 
 
 def stable_text(item: Any) -> str:
@@ -254,9 +255,10 @@ def stable_text(item: Any) -> str:
     fields = re.sub(r" at 0x\w+", "", repr(item)) if is_dataclass(item) else ""
     if module.startswith("boxing.recording"):
         return fields
-    # A user's function or op is known by when it was first used.
+    # A user's function or op is known by its name, and by when it was first used among those of that name.
+    name = getattr(item, "__qualname__", type(item).__qualname__)
     if (serial := _serials.get(item)) is None:
         if len(_serials) >= MAX_SERIALS:
             _serials.clear()
-        serial = _serials[item] = _next_serial()
-    return f"{fields}#{serial}"
+        serial = _serials[item] = _namesakes[name] = _namesakes[name] + 1
+    return f"{name}{fields}#{serial}"

@@ -44,6 +44,8 @@ class Trace:
         self.watch, self._passed_over = Watch(), 0
         self.next_look = LOOK_EVERY
         """Call `look` when so many calls are pending."""
+        self.first_runs = itertools.count()
+        """Numbers the recordings of jitted functions."""
         self._held_bytes = 0
         self._pinned: set[Version] = set()
         self._running = self.has_failed = False
@@ -71,7 +73,7 @@ class Trace:
         self.next_look = min(len(self.pending) + LOOK_EVERY, MAX_PENDING)
         if self.watch.before_run(recent) and can_open(settings):
             self._flush(results_of(self.pending[self._passed_over :]), settings, eager=False, opens=True)
-        elif len(self.pending) >= MAX_PENDING:
+        if len(self.pending) >= MAX_PENDING:
             self._flush(None, settings, eager=False, spare=MAX_PENDING // 4)
 
     def layout_of(self, version: Version, settings: Settings) -> Layout:
@@ -115,11 +117,15 @@ class Trace:
                 self._spread_failures()
             entries = self.pending[:]
             chosen, others = (entries, []) if targets is None else _select(entries, targets, eager)
-            outline, kept, digest = self._agree(chosen, others, settings)
+            outline, kept, digest = self._agree(chosen, others, settings, opens)
             if digest is None and targets is not None:
                 # The ranks may differ only in work that this read doesn't need.
                 chosen, others = split_ancestors(entries, set(targets))
-                outline, kept, digest = self._agree(chosen, others, settings)
+                outline, kept, digest = self._agree(chosen, others, settings, opens)
+            if digest is None and opens:
+                # Only a read can tell whether the work in which they differ is needed.
+                self.next_look = MAX_PENDING
+                return
             if digest is None:
                 raise agreement.explain_mismatch(outline, settings)
             left = [chosen]
@@ -138,7 +144,7 @@ class Trace:
                 open_arrays([version for version in outline.numbers if version in kept], settings)
 
     def _agree(
-        self, chosen: Sequence[Entry], others: Sequence[Entry], settings: Settings
+        self, chosen: Sequence[Entry], others: Sequence[Entry], settings: Settings, opens: bool = False
     ) -> tuple[Outline, set[Version], int | None]:
         """The versions that any rank wants kept, and the work's digest, or None if the ranks' work differs."""
         outline = outline_of(chosen)
@@ -147,11 +153,14 @@ class Trace:
             return outline, set(itertools.compress(outline.numbers, wanted)), 0
         numbers, pinned = outline.numbers, self._pinned
         pins: Any = [(numbers[each], each.layout, each.placed) for each in pinned if each in numbers] if pinned else []
-        mine = agreement.digest_of(outline, settings), bytes(wanted), pins
+        mine = agreement.digest_of(outline, settings) ^ opens, bytes(wanted), pins, opens
         marks = [(number, agreement.stable_hash(layout)) for number, layout, _ in pins]
-        if not agreement.all_agree(hash((mine[0], *wanted, *sorted(marks))), settings):
+        if not agreement.all_agree(agreement.COMPUTING, hash((mine[0], *wanted, *sorted(marks))), settings):
             seen = settings.team.allgather(agreement.COMPUTING, mine, settings.timeout)
             if any(other[0] != mine[0] for other in seen):
+                if not opens and any(other[3] for other in seen):
+                    # Those ranks now record on, and have yet to come to this read.
+                    return self._agree(chosen, others, settings)
                 return outline, set(), None
             wanted, versions = map(any, zip(*[other[1] for other in seen])), list(numbers)
             for number, layout, placed in itertools.chain.from_iterable(other[2] for other in reversed(seen)):
